@@ -1,0 +1,26 @@
+BIN := $(CURDIR)/.env/bin
+READY := .env/.ready
+export PATH := $(BIN):$(PATH)
+
+.PHONY: env lab test test-full lint
+
+env: $(READY)
+
+$(READY): environment.yml pyproject.toml scripts/make-env.sh
+	scripts/make-env.sh
+	touch $@
+
+lab: env
+	"$(BIN)/jupyter" lab notebooks/01_gradients.ipynb $(ARGS)
+
+test: env
+	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-full: env
+	"$(BIN)/python" -m pytest -m "" $(ARGS)
+
+lint: env
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"

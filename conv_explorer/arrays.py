@@ -1,0 +1,159 @@
+"""The operators on NumPy arrays, and the choice of a backend."""
+
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from .algebra import OPERATORS
+from .geometry import Convolution, Geometry, Shape, choice
+
+BACKENDS = ("auto", "reference", "cpu", "cuda", "torch")
+ALGORITHMS = ("auto", "direct")
+DTYPES = ("float16", "float32", "float64", "complex64", "complex128", "int64")
+
+
+class Options(NamedTuple):
+    """Which kernels run."""
+
+    backend: str = "auto"
+    algorithm: str = "auto"
+
+
+def parse_options(backend: str, algorithm: str) -> Options:
+    return Options(choice("backend", backend, BACKENDS), choice("algorithm", algorithm, ALGORITHMS))
+
+
+@cache
+def kernels(backend: str) -> ModuleType:
+    """The backend's module, for operands in host memory. See `kernels` for what it offers."""
+    if backend == "torch":
+        raise TypeError("backend='torch' takes tensors, but got NumPy arrays; use torch.from_numpy")
+    return import_module(f"{__package__}.kernels.{'reference' if backend == 'auto' else backend}")
+
+
+def primitive(
+    name: str,
+    first: np.ndarray,
+    second: np.ndarray,
+    geometry: Geometry,
+    options: Options,
+    bias: np.ndarray | None = None,
+) -> np.ndarray:
+    """One primitive on valid 4-D operands. The result is channels_last when an operand is."""
+    backend, dtype = kernels(options.backend), first.dtype.newbyteorder("=")
+    shape = geometry.result_shape(name, first.shape, second.shape)
+    out = _empty(shape, _summed_in(dtype), _is_channels_last(first) or _is_channels_last(second))
+    if first.size == 0:
+        out.fill(0)
+    else:
+        bias = None if bias is None else _readable(bias)
+        backend.run(name, _readable(first), _readable(second), out, geometry, bias, options.algorithm)
+    return out.astype(dtype, copy=False)
+
+
+def forward(
+    conv: Convolution, input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, options: Options
+) -> np.ndarray:
+    _check_dtypes(input=input, weight=weight, bias=bias)
+    name = OPERATORS[conv.op]["output"].primitive
+    output = primitive(name, _padded(conv, _batched(input)), weight, conv.geometry, options, bias)
+    return output if conv.batched else output[0]
+
+
+def grad_input(
+    conv: Convolution, weight: np.ndarray, grad_output: np.ndarray, options: Options
+) -> np.ndarray:
+    _check_dtypes(weight=weight, grad_output=grad_output)
+    name = OPERATORS[conv.op]["grad_input"].primitive
+    result = primitive(
+        name, _readable(_batched(grad_output)), _readable(weight).conj(), conv.geometry, options
+    )
+    result = _folded(conv, result).astype(weight.dtype.name, copy=False)
+    return result if conv.batched else result[0]
+
+
+def grad_weight(
+    conv: Convolution, input: np.ndarray, grad_output: np.ndarray, options: Options, per_sample: bool
+) -> np.ndarray:
+    _check_dtypes(input=input, grad_output=grad_output)
+    step = OPERATORS[conv.op]["grad_weight"]
+    operands = {"input": _padded(conv, _batched(input).conj()), "grad_output": _batched(grad_output)}
+    x, y = operands[step.first], operands[step.second]
+    if not (per_sample and conv.batched):
+        return primitive(step.primitive, x, y, conv.geometry, options)
+    if len(x) == 0:
+        return np.zeros((0, *conv.weight_shape), x.dtype.name)
+    # Samples that are not summed are groups of one sample.
+    geometry = conv.geometry._replace(groups=len(x) * conv.geometry.groups)
+    x, y = (side.reshape(1, -1, *side.shape[2:]) for side in (x, y))
+    return primitive(step.primitive, x, y, geometry, options).reshape(-1, *conv.weight_shape)
+
+
+def grad_bias(grad_output: np.ndarray, options: Options) -> np.ndarray:
+    _check_dtypes(grad_output=grad_output)
+    y = _readable(_batched(grad_output))
+    out = np.zeros(y.shape[1], y.dtype)
+    if y.size:
+        kernels(options.backend).channel_sum(y, out)
+    return out.astype(grad_output.dtype.name, copy=False)
+
+
+def _check_dtypes(**operands: np.ndarray | None) -> None:
+    dtypes = {name: array.dtype.name for name, array in operands.items() if array is not None}
+    for name, dtype in dtypes.items():
+        if dtype not in DTYPES:
+            raise NotImplementedError(f"{name} has dtype {dtype}; supported are {', '.join(DTYPES)}")
+    if len(set(dtypes.values())) > 1:
+        found = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+        raise RuntimeError(f"the operands must have one dtype, but {found}")
+
+
+def _summed_in(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float32) if dtype.char == "e" else dtype.newbyteorder("=")
+
+
+def _readable(array: np.ndarray) -> np.ndarray:
+    """`array` as kernels take it: aligned, in native byte order, and at least float32."""
+    return np.asarray(array).astype(_summed_in(array.dtype), copy=not array.flags.aligned)
+
+
+def _batched(array: np.ndarray) -> np.ndarray:
+    return array if array.ndim == 4 else array[None]
+
+
+def _is_channels_last(array: np.ndarray) -> bool:
+    return not array.flags.c_contiguous and array.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+def _empty(shape: Shape, dtype: np.dtype, channels_last: bool) -> np.ndarray:
+    n, c, h, w = shape
+    return np.empty((n, h, w, c), dtype).transpose(0, 3, 1, 2) if channels_last else np.empty(shape, dtype)
+
+
+def _padded(conv: Convolution, input: np.ndarray) -> np.ndarray:
+    if conv.padding_mode == "zeros":
+        return input
+    rows, cols = conv.border(0), conv.border(1)
+    padded = _empty((*input.shape[:2], len(rows), len(cols)), input.dtype, _is_channels_last(input))
+    padded[...] = input.take(rows, axis=2).take(cols, axis=3)
+    return padded
+
+
+def _folded(conv: Convolution, padded: np.ndarray) -> np.ndarray:
+    """The gradient of `_padded`: each border cell's gradient goes to the cell that it copies."""
+    if conv.padding_mode == "zeros":
+        return padded
+    result = padded
+    for axis in (0, 1):
+        before, size = conv.padding[axis][0], conv.input_shape[2 + axis]
+        lines = np.moveaxis(result, 2 + axis, 0)
+        inner = lines[before : before + size]
+        for position, source in enumerate(conv.border(axis)):
+            if position != before + source:
+                with np.errstate(all="ignore"):
+                    inner[source] += lines[position]
+        result = np.moveaxis(inner, 0, 2 + axis)
+    return result.copy(order="K")

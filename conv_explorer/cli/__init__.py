@@ -1,0 +1,44 @@
+"""The `conv-explorer` command.
+
+Each module of this package is one subcommand. Its docstring is the help text, `configure(parser)`
+declares the arguments and `run(args)` returns the exit status. A module imports what is heavy inside
+`run`, so that `--help` answers at once.
+"""
+
+import argparse
+import pkgutil
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+
+
+class UsageError(Exception):
+    """The command was called wrongly: print the message and exit with 2."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="conv-explorer",
+        description="See, verify and replace the gradients of conv2d and conv_transpose2d.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{found.name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(
+            found.name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run, prog=command.prog)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args))
+    except UsageError as error:
+        parser.exit(2, f"{args.prog}: error: {error}\n")
+    except KeyboardInterrupt:
+        return 130

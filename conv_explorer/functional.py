@@ -1,0 +1,91 @@
+"""The two operators, on NumPy arrays and on tensors."""
+
+import sys
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import arrays
+from .geometry import Convolution, Setting, resolve
+
+__all__ = ["conv2d", "conv_transpose2d"]
+
+# A NumPy array or a tensor. torch can't be named here: arrays must work without importing it.
+Operand = TypeVar("Operand", bound=Any)
+
+
+def conv2d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """`torch.nn.functional.conv2d` in Numba kernels.
+
+    `input` is (N, C, H, W) or (C, H, W), `weight` is (M, C / groups, kH, kW) and `bias` is (M,).
+    Arrays give an array, and tensors give a differentiable tensor.
+
+    >>> conv2d(np.arange(6.0).reshape(1, 2, 3), np.array([[[[1.0, 10.0]]]]))
+    array([[[10., 21.],
+            [43., 54.]]])
+    """
+    host = host_of(input=input, weight=weight)
+    conv = resolve("conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
+    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))
+
+
+def conv_transpose2d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+    *,
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """`torch.nn.functional.conv_transpose2d` in Numba kernels.
+
+    `input` is (N, M, H, W) or (M, H, W), `weight` is (M, C / groups, kH, kW) and `bias` is (C,).
+
+    >>> conv_transpose2d(np.array([[[1.0, 2.0]]]), np.array([[[[1.0, 10.0, 100.0]]]]), stride=2)
+    array([[[  1.,  10., 102.,  20., 200.]]])
+    """
+    host = host_of(input=input, weight=weight)
+    conv = resolve(
+        "conv_transpose2d", input.shape, weight.shape, stride, padding, dilation, groups, output_padding
+    )
+    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))
+
+
+def _forward(
+    host: ModuleType, conv: Convolution, input: Any, weight: Any, bias: Any, options: arrays.Options
+) -> Any:
+    if bias is not None:
+        host_of(input=input, bias=bias)
+        conv.check_bias(bias.shape)
+    return host.forward(conv, input, weight, bias, options)
+
+
+def host_of(**operands: object) -> ModuleType:
+    """The module that computes on these operands: `arrays`, or `autograd.tensors`."""
+    if all(isinstance(operand, np.ndarray) for operand in operands.values()):
+        return arrays
+    torch = sys.modules.get("torch")
+    if torch is not None and all(isinstance(operand, torch.Tensor) for operand in operands.values()):
+        from .autograd import tensors
+
+        return tensors
+    found = ", ".join(f"{name} is of type {type(operand).__name__}" for name, operand in operands.items())
+    raise TypeError(f"the operands must be all NumPy arrays or all tensors, but {found}")

@@ -1,0 +1,46 @@
+"""The index relation between the two sides of a convolution."""
+
+from typing import NamedTuple
+
+from .settings import Shape
+
+
+class Axis(NamedTuple):
+    """One spatial axis.
+
+    Holding the sizes of both sides settles output_padding, uneven "same" padding and positions that
+    no window reaches, so `padding` is the leading padding alone.
+    """
+
+    x_size: int
+    y_size: int
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+
+
+def x_position(axis: Axis, o: int, k: int) -> int:
+    """Where position `o` of y and tap `k` meet x. Outside `range(axis.x_size)` lies the padding.
+
+    >>> x_position(Axis(x_size=5, y_size=3, kernel=3, stride=2, padding=1, dilation=1), o=2, k=0)
+    3
+    """
+    return o * axis.stride - axis.padding + k * axis.dilation
+
+
+class Geometry(NamedTuple):
+    """All that a kernel needs besides its operands, whose shapes give the batch and the channels."""
+
+    rows: Axis
+    cols: Axis
+    groups: int
+
+    def result_shape(self, primitive: str, first: Shape, second: Shape) -> Shape:
+        """The shape of `primitive` applied to operands of these shapes."""
+        rows, cols, groups = self
+        if primitive == "gather":
+            return (first[0], second[0], rows.y_size, cols.y_size)
+        if primitive == "scatter":
+            return (first[0], second[1] * groups, rows.x_size, cols.x_size)
+        return (second[1], first[1] // groups, rows.kernel, cols.kernel)

@@ -1,0 +1,185 @@
+"""Validating one call of either operator as a whole."""
+
+from typing import Any, NamedTuple
+
+from ..algebra import OPERATORS
+from .axes import Axis, Geometry
+from .settings import PADDING_MODES, Pair, Shape, choice, integer, pair
+
+AXIS_NAMES = ("height", "width")
+
+
+class Convolution(NamedTuple):
+    """A valid call. Shapes are 4-D, also where the user's operands have no batch axis.
+
+    With a padding mode other than "zeros", the input is padded before any kernel runs, and `geometry`
+    describes that padded input.
+    """
+
+    op: str
+    geometry: Geometry
+    input_shape: Shape
+    weight_shape: Shape
+    output_shape: Shape
+    batched: bool
+    padding: tuple[Pair, Pair]  # (top, bottom), (left, right)
+    padding_mode: str
+    output_padding: Pair
+
+    def border(self, axis: int) -> list[int]:
+        """Under a padding mode: the input position that each position of the padded input copies.
+
+        >>> resolve("conv2d", (1, 4, 4), (1, 1, 3, 3), padding=2, padding_mode="reflect").border(0)
+        [2, 1, 0, 1, 2, 3, 2, 1]
+        """
+        size, (before, after) = self.input_shape[2 + axis], self.padding[axis]
+        positions, last = range(-before, size + after), size - 1
+        if self.padding_mode == "reflect":
+            return [last - abs(last - abs(i)) for i in positions]
+        if self.padding_mode == "replicate":
+            return [min(max(i, 0), last) for i in positions]
+        return [i % size for i in positions]
+
+    def check_bias(self, shape: Shape) -> None:
+        if tuple(shape) != (self.output_shape[1],):
+            raise RuntimeError(
+                f"bias must have shape ({self.output_shape[1]},), one value per output channel, "
+                f"but has shape {tuple(shape)}"
+            )
+
+    def check_grad_output(self, shape: Shape) -> None:
+        expected = self.output_shape if self.batched else self.output_shape[1:]
+        if tuple(shape) != expected:
+            raise RuntimeError(
+                f"grad_output has shape {tuple(shape)}, but with these settings the output of "
+                f"{self.op} has shape {expected}"
+            )
+
+
+def resolve(
+    op: str,
+    input_shape: Shape,
+    weight_shape: Shape,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+    output_padding: Any = 0,
+    padding_mode: str = "zeros",
+) -> Convolution:
+    """Validate a call, or raise the type of error that torch raises for it.
+
+    >>> resolve("conv_transpose2d", (2, 4, 5, 5), (4, 3, 3, 3), stride=2, output_padding=1).output_shape
+    (2, 3, 12, 12)
+    """
+    transposed = choice("op", op, OPERATORS) == "conv_transpose2d"
+    choice("padding_mode", padding_mode, ("zeros",) if transposed else PADDING_MODES)
+    strides, dilations = pair("stride", stride, 1), pair("dilation", dilation, 1)
+    extra = pair("output_padding", output_padding, 0)
+    if not transposed and extra != (0, 0):
+        raise TypeError(f"output_padding belongs to conv_transpose2d, but conv2d got {output_padding!r}")
+    groups = integer("groups", groups)
+    input_shape, weight_shape = tuple(input_shape), tuple(weight_shape)
+    channels = _output_channels(transposed, input_shape, weight_shape, groups)
+    batched = len(input_shape) == 4
+    if not batched:
+        input_shape = (1, *input_shape)
+    spans = [dilations[a] * (weight_shape[2 + a] - 1) + 1 for a in (0, 1)]
+    pads = _padding(transposed, padding, strides, spans)
+
+    axes = []
+    for a, name in enumerate(AXIS_NAMES):
+        size, before = input_shape[2 + a], pads[a][0]
+        if transposed:
+            if extra[a] >= max(strides[a], dilations[a]):
+                raise RuntimeError(
+                    f"output_padding must be smaller than either stride or dilation, but got "
+                    f"output_padding={extra}, stride={strides} and dilation={dilations}"
+                )
+            x_size, y_size = _transposed_size(name, size, spans[a], strides[a], before, extra[a]), size
+        else:
+            _check_border(name, size, pads[a], padding_mode)
+            y_size = _window_count(name, size, spans[a], strides[a], pads[a])
+            x_size, before = (size, before) if padding_mode == "zeros" else (size + before + pads[a][1], 0)
+        axes.append(Axis(x_size, y_size, weight_shape[2 + a], strides[a], before, dilations[a]))
+
+    rows, cols = axes
+    plane = (rows.x_size, cols.x_size) if transposed else (rows.y_size, cols.y_size)
+    output_shape = (input_shape[0], channels, *plane)
+    geometry = Geometry(rows, cols, groups)
+    return Convolution(
+        op, geometry, input_shape, weight_shape, output_shape, batched, pads, padding_mode, extra
+    )
+
+
+def _output_channels(transposed: bool, input_shape: Shape, weight_shape: Shape, groups: int) -> int:
+    layout = "in_channels, out_channels / groups" if transposed else "out_channels, in_channels / groups"
+    if len(input_shape) not in (3, 4):
+        raise RuntimeError(f"input must be 4-D (N, C, H, W) or 3-D (C, H, W), but has shape {input_shape}")
+    if len(weight_shape) != 4:
+        raise RuntimeError(f"weight must be 4-D ({layout}, kH, kW), but has shape {weight_shape}")
+    if min(weight_shape) < 1:
+        raise RuntimeError(f"weight must have no axis of size 0, but has shape {weight_shape}")
+    if min(input_shape[-3:]) < 1:
+        raise RuntimeError(f"input may be empty only along the batch axis, but has shape {input_shape}")
+    if groups < 1:
+        raise RuntimeError(f"groups must be at least 1, but got {groups}")
+    if weight_shape[0] % groups:
+        raise RuntimeError(
+            f"groups={groups} must divide the first axis of weight ({layout}, kH, kW), "
+            f"which has shape {weight_shape}"
+        )
+    sides = (weight_shape[0], weight_shape[1] * groups)
+    expected, channels = sides if transposed else (sides[1], sides[0])
+    if input_shape[-3] != expected:
+        raise RuntimeError(
+            f"input of shape {input_shape} has {input_shape[-3]} channels, but weight of shape "
+            f"{weight_shape} ({layout}, kH, kW) with groups={groups} expects {expected}"
+        )
+    return channels
+
+
+def _padding(transposed: bool, padding: Any, strides: Pair, spans: list[int]) -> tuple[Pair, Pair]:
+    if not isinstance(padding, str):
+        rows, cols = pair("padding", padding, 0)
+        return (rows, rows), (cols, cols)
+    if transposed:
+        raise TypeError(f"padding of conv_transpose2d must be an int or a pair of ints, but got {padding!r}")
+    if padding == "valid":
+        return (0, 0), (0, 0)
+    if padding != "same":
+        raise RuntimeError(f"padding must be 'same', 'valid', an int or a pair of ints, but got {padding!r}")
+    if strides != (1, 1):
+        raise RuntimeError(f"padding='same' needs stride 1, but got stride={strides}")
+    # The odd cell goes to the bottom and the right.
+    return ((spans[0] - 1) // 2, spans[0] // 2), ((spans[1] - 1) // 2, spans[1] // 2)
+
+
+def _check_border(axis: str, size: int, pads: Pair, mode: str) -> None:
+    if mode in ("reflect", "circular"):
+        limit = size - 1 if mode == "reflect" else size
+        if max(pads) > limit:
+            raise RuntimeError(
+                f"padding_mode={mode!r} allows a padding of at most {limit} on an input of {axis} {size}, "
+                f"but got {max(pads)}"
+            )
+
+
+def _window_count(axis: str, size: int, span: int, stride: int, pads: Pair) -> int:
+    padded = size + pads[0] + pads[1]
+    if span > padded:
+        raise RuntimeError(
+            f"the kernel (weight, with its dilation) spans {span} cells, but the {axis} of the input "
+            f"with its padding is only {padded}"
+        )
+    return (padded - span) // stride + 1
+
+
+def _transposed_size(axis: str, size: int, span: int, stride: int, padding: int, extra: int) -> int:
+    uncropped = (size - 1) * stride + span + extra
+    if uncropped <= 2 * padding:
+        raise RuntimeError(
+            f"padding={padding} crops the output's {axis} of {uncropped} on both sides and leaves nothing; "
+            f"it must be at most {(uncropped - 1) // 2}"
+        )
+    return uncropped - 2 * padding

@@ -1,0 +1,60 @@
+"""Parsing single settings, with the exception types that torch raises."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, SupportsIndex
+
+Pair = tuple[int, int]
+Shape = tuple[int, ...]
+Setting = SupportsIndex | Sequence[SupportsIndex]
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+# Settings go into 64-bit index arithmetic, which must not overflow.
+LARGEST_SETTING = 2**31 - 1
+
+
+def choice(name: str, value: Any, valid: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in valid:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}, but got {value!r}")
+    return value
+
+
+def integer(name: str, value: Any, expected: str = "an int") -> int:
+    """`value` as an int. NumPy ints and 0-d tensors count; bools, floats and ndarrays do not."""
+    if type(value) is int:
+        return value
+    refused = isinstance(value, bool) or type(value).__name__ == "ndarray"
+    if not refused and "bool" not in str(getattr(value, "dtype", "")):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be {expected}, but got {value!r} of type {type(value).__name__}")
+
+
+def pair(name: str, value: Any, minimum: int) -> Pair:
+    """One value for both axes, or one each.
+
+    >>> pair("stride", 2, minimum=1), pair("stride", [2, 3], minimum=1)
+    ((2, 2), (2, 3))
+    """
+    items = value if isinstance(value, (tuple, list)) else (value,)
+    numbers = [integer(name, item, "an int or a sequence of 1 or 2 ints") for item in items]
+    if len(numbers) not in (1, 2):
+        raise RuntimeError(f"{name} must have 1 or 2 entries, but got {value!r}")
+    if min(numbers) < minimum:
+        raise RuntimeError(f"{name} must be at least {minimum}, but got {value!r}")
+    if max(numbers) > LARGEST_SETTING:
+        raise RuntimeError(f"{name} must be at most {LARGEST_SETTING}, but got {value!r}")
+    return numbers[0], numbers[-1]
+
+
+def shape(name: str, value: Any) -> Shape:
+    """A size that the user spelt out, such as `input_size`."""
+    if not isinstance(value, (tuple, list)):
+        raise TypeError(f"{name} must be a sequence of ints, but got {type(value).__name__}")
+    sizes = tuple(integer(name, item, "a sequence of ints") for item in value)
+    if any(size < 0 for size in sizes):
+        raise RuntimeError(f"{name} must not be negative, but got {sizes}")
+    return sizes

@@ -1,0 +1,132 @@
+"""Each gradient of the two operators as a function of its own, on NumPy arrays and on tensors.
+
+The settings are those of the forward call. On tensors, the results are differentiable.
+"""
+
+from collections.abc import Sequence
+
+from .arrays import parse_options
+from .functional import Operand, host_of
+from .geometry import Setting, resolve
+from .geometry.settings import shape
+
+__all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
+
+
+def conv2d_input(
+    input_size: Sequence[int],
+    weight: Operand,
+    grad_output: Operand,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """grad_input of conv2d, of shape `input_size`. `grad_output` has the output's shape.
+
+    >>> import numpy as np
+    >>> conv2d_input((1, 1, 3), np.array([[[[1.0, 10.0]]]]), np.array([[[1.0, 2.0]]]))
+    array([[[ 1., 12., 20.]]])
+    """
+    host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
+    conv = resolve("conv2d", size, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
+    conv.check_grad_output(grad_output.shape)
+    return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
+
+
+def conv2d_weight(
+    input: Operand,
+    weight_size: Sequence[int],
+    grad_output: Operand,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    per_sample: bool = False,
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """grad_weight of conv2d, of shape `weight_size`, or `(N, *weight_size)` with `per_sample`.
+
+    >>> import numpy as np
+    >>> conv2d_weight(np.array([[[1.0, 2.0, 3.0]]]), (1, 1, 1, 2), np.array([[[1.0, 10.0]]]))
+    array([[[[21., 32.]]]])
+    """
+    host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
+    conv = resolve("conv2d", input.shape, size, stride, padding, dilation, groups, 0, padding_mode)
+    conv.check_grad_output(grad_output.shape)
+    return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
+
+
+def conv_transpose2d_input(
+    input_size: Sequence[int],
+    weight: Operand,
+    grad_output: Operand,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    *,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """grad_input of conv_transpose2d, of shape `input_size`: an ordinary convolution of `grad_output`.
+
+    >>> import numpy as np
+    >>> conv_transpose2d_input((1, 1, 2), np.array([[[[1.0, 10.0]]]]), np.array([[[1.0, 2.0, 3.0]]]))
+    array([[[21., 32.]]])
+    """
+    host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
+    conv = resolve("conv_transpose2d", size, weight.shape, stride, padding, dilation, groups, output_padding)
+    conv.check_grad_output(grad_output.shape)
+    return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
+
+
+def conv_transpose2d_weight(
+    input: Operand,
+    weight_size: Sequence[int],
+    grad_output: Operand,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    *,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+    per_sample: bool = False,
+    backend: str = "auto",
+    algorithm: str = "auto",
+) -> Operand:
+    """grad_weight of conv_transpose2d, of shape `weight_size`, or `(N, *weight_size)` with `per_sample`.
+
+    It is conv2d's grad_weight with the roles of `input` and `grad_output` exchanged.
+
+    >>> import numpy as np
+    >>> conv_transpose2d_weight(np.array([[[1.0, 10.0]]]), (1, 1, 1, 2), np.array([[[1.0, 2.0, 3.0]]]))
+    array([[[[21., 32.]]]])
+    """
+    host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
+    conv = resolve("conv_transpose2d", input.shape, size, stride, padding, dilation, groups, output_padding)
+    conv.check_grad_output(grad_output.shape)
+    return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
+
+
+def bias(grad_output: Operand, *, backend: str = "auto") -> Operand:
+    """grad_bias of either operator: (N, C, H, W) or (C, H, W) summed to (C,).
+
+    >>> import numpy as np
+    >>> bias(np.arange(8.0).reshape(2, 2, 1, 2))
+    array([10., 18.])
+    """
+    host = host_of(grad_output=grad_output)
+    if len(grad_output.shape) not in (3, 4):
+        raise RuntimeError(
+            f"grad_output must be 4-D (N, C, H, W) or 3-D (C, H, W), but has shape {tuple(grad_output.shape)}"
+        )
+    return host.grad_bias(grad_output, parse_options(backend, "auto"))

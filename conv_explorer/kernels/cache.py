@@ -1,0 +1,102 @@
+"""The compile cache.
+
+Numba's own cache misses edits to a function in another file and changed options, trusts a damaged
+file, and shares one index between processes. Here each compiled function is one checksummed file,
+replaced atomically, in a folder named after the sources, the compiler and the CPU. Whatever can't be
+read is compiled again, and whatever can't be written is only kept in memory.
+
+Numba's private names are used in this file alone.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import platformdirs
+from numba.core import caching, ccallback, compiler, serialize
+
+from ..files import replacing
+
+PACKAGE = Path(__file__).parent.parent
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels are kept: `$CONV_EXPLORER_CACHE`, or the user's cache folder."""
+    return Path(os.environ.get("CONV_EXPLORER_CACHE") or platformdirs.user_cache_path("conv_explorer"))
+
+
+@cache
+def _source_digest(backend: str) -> str:
+    home = PACKAGE / "kernels" / backend
+    own = sorted(home.rglob("*.py")) if home.is_dir() else [home.with_suffix(".py")]
+    sources = [*own, Path(__file__), PACKAGE / "geometry" / "axes.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+class _Cache(caching.NullCache):
+    def __init__(self, backend: str, name: str) -> None:
+        self.backend, self.name = backend, name
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        versions = (sys.version, numba.__version__, llvmlite.__version__)
+        options = (numba.config.BOUNDSCHECK, numba.config.OPT)
+        build = _short_hash(_source_digest(self.backend), versions, options, codegen.magic_tuple())
+        return cache_folder() / f"{self.backend}-{build}" / _short_hash(self.name, str(signature))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        path = self._path(sig, target_context.codegen())
+        with suppress(OSError):
+            content = path.read_bytes()
+            checksum, payload = content[:32], content[32:]
+            if checksum == _checksum(path, payload):
+                target_context.refresh()
+                return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        if self.backend != "reference":
+            _announce_compiling()
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        path, payload = self._path(sig, cres.codegen), serialize.dumps(cres._reduce())
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(_checksum(path, payload) + payload)
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    # The names count too, so that a file moved here from another build is not trusted.
+    return hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + payload).digest()
+
+
+@cache
+def _announce_compiling() -> None:
+    print("conv_explorer: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
+
+
+def cached_jit(function: Any, backend: str) -> Any:
+    """`numba.njit(nogil=True)` with this cache. `backend` names the sources that it depends on."""
+    dispatcher = numba.njit(nogil=True)(function)
+    dispatcher._cache = _Cache(backend, function.__qualname__)
+    return dispatcher
+
+
+def cached_cfunc(function: Any, signature: Any, backend: str, name: str) -> Any:
+    """`numba.cfunc` with this cache. `name` must tell apart all that the sources do not."""
+    # Numba derives the symbol from the name, and symbols loaded from different runs must not collide.
+    function.__name__ = function.__qualname__ = f"{function.__name__}_{_short_hash(name)}"
+    options = {"error_model": "numpy", "_nrt": False}
+    compiled = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled._cache = _Cache(backend, name)
+    compiled.compile()
+    return compiled
