@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .algebra import OPERATORS
-from .geometry import Convolution, Geometry, Shape, choice
+from .geometry import Convolution, Geometry, Shape, choice, recall
 
 BACKENDS = ("auto", "reference", "cpu", "cuda", "torch")
 ALGORITHMS = ("auto", "direct")
 DTYPES = ("float16", "float32", "float64", "complex64", "complex128", "int64")
+_NATIVE_DTYPES = frozenset(map(np.dtype, DTYPES))
 
 
 class Options(NamedTuple):
@@ -20,6 +21,9 @@ class Options(NamedTuple):
 
     backend: str = "auto"
     algorithm: str = "auto"
+
+
+resolve = recall
 
 
 def parse_options(backend: str, algorithm: str) -> Options:
@@ -102,13 +106,21 @@ def grad_bias(grad_output: np.ndarray, options: Options) -> np.ndarray:
 
 
 def _check_dtypes(**operands: np.ndarray | None) -> None:
-    dtypes = {name: array.dtype.name for name, array in operands.items() if array is not None}
-    for name, dtype in dtypes.items():
-        if dtype not in DTYPES:
-            raise NotImplementedError(f"{name} has dtype {dtype}; supported are {', '.join(DTYPES)}")
+    dtypes = {array.dtype for array in operands.values() if array is not None}
+    if len(dtypes) > 1 or dtypes.pop() not in _NATIVE_DTYPES:
+        refuse_dtypes({name: array.dtype.name for name, array in operands.items() if array is not None})
+
+
+def refuse_dtypes(dtypes: dict[str, str]) -> None:
+    """Raise unless the operands, given by name, have one dtype that we support."""
     if len(set(dtypes.values())) > 1:
         found = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
         raise RuntimeError(f"the operands must have one dtype, but {found}")
+    for name, dtype in dtypes.items():
+        if dtype not in DTYPES:
+            raise NotImplementedError(
+                f"{name} has dtype {dtype}; supported are {', '.join(DTYPES)} and, in tensors, bfloat16"
+            )
 
 
 def _summed_in(dtype: np.dtype) -> np.dtype:

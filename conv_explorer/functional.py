@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import arrays
-from .geometry import Convolution, Setting, resolve
+from .geometry import Convolution, Setting
 
 __all__ = ["conv2d", "conv_transpose2d"]
 
@@ -38,7 +38,9 @@ def conv2d(
             [43., 54.]]])
     """
     host = host_of(input=input, weight=weight)
-    conv = resolve("conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
+    conv = host.resolve(
+        "conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode
+    )
     return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))
 
 
@@ -63,7 +65,7 @@ def conv_transpose2d(
     array([[[  1.,  10., 102.,  20., 200.]]])
     """
     host = host_of(input=input, weight=weight)
-    conv = resolve(
+    conv = host.resolve(
         "conv_transpose2d", input.shape, weight.shape, stride, padding, dilation, groups, output_padding
     )
     return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))

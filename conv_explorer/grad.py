@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .arrays import parse_options
 from .functional import Operand, host_of
-from .geometry import Setting, resolve
+from .geometry import Setting
 from .geometry.settings import shape
 
 __all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
@@ -33,7 +33,7 @@ def conv2d_input(
     array([[[ 1., 12., 20.]]])
     """
     host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
-    conv = resolve("conv2d", size, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
+    conv = host.resolve("conv2d", size, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
     conv.check_grad_output(grad_output.shape)
     return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
 
@@ -59,7 +59,7 @@ def conv2d_weight(
     array([[[[21., 32.]]]])
     """
     host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
-    conv = resolve("conv2d", input.shape, size, stride, padding, dilation, groups, 0, padding_mode)
+    conv = host.resolve("conv2d", input.shape, size, stride, padding, dilation, groups, 0, padding_mode)
     conv.check_grad_output(grad_output.shape)
     return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
 
@@ -84,7 +84,9 @@ def conv_transpose2d_input(
     array([[[21., 32.]]])
     """
     host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
-    conv = resolve("conv_transpose2d", size, weight.shape, stride, padding, dilation, groups, output_padding)
+    conv = host.resolve(
+        "conv_transpose2d", size, weight.shape, stride, padding, dilation, groups, output_padding
+    )
     conv.check_grad_output(grad_output.shape)
     return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
 
@@ -112,7 +114,9 @@ def conv_transpose2d_weight(
     array([[[[21., 32.]]]])
     """
     host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
-    conv = resolve("conv_transpose2d", input.shape, size, stride, padding, dilation, groups, output_padding)
+    conv = host.resolve(
+        "conv_transpose2d", input.shape, size, stride, padding, dilation, groups, output_padding
+    )
     conv.check_grad_output(grad_output.shape)
     return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
 

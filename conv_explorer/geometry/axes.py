@@ -19,6 +19,14 @@ class Axis(NamedTuple):
     padding: int
     dilation: int
 
+    @property
+    def surplus(self) -> int:
+        """How far x, padded alike at both ends, reaches past the last window.
+
+        That is a transposed convolution's output_padding, or -1 for the odd cell of "same" padding.
+        """
+        return self.x_size + self.padding - 1 - x_position(self, self.y_size - 1, self.kernel - 1)
+
 
 def x_position(axis: Axis, o: int, k: int) -> int:
     """Where position `o` of y and tap `k` meet x. Outside `range(axis.x_size)` lies the padding.

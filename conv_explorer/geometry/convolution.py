@@ -1,5 +1,6 @@
 """Validating one call of either operator as a whole."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..algebra import OPERATORS
@@ -32,13 +33,16 @@ class Convolution(NamedTuple):
         >>> resolve("conv2d", (1, 4, 4), (1, 1, 3, 3), padding=2, padding_mode="reflect").border(0)
         [2, 1, 0, 1, 2, 3, 2, 1]
         """
-        size, (before, after) = self.input_shape[2 + axis], self.padding[axis]
-        positions, last = range(-before, size + after), size - 1
+        return [self.source(axis, i) for i in range(self.input_shape[2 + axis] + sum(self.padding[axis]))]
+
+    def source(self, axis: int, position: Any) -> Any:
+        """One entry of `border`, or many for an array or a tensor of positions."""
+        i, last = position - self.padding[axis][0], self.input_shape[2 + axis] - 1
         if self.padding_mode == "reflect":
-            return [last - abs(last - abs(i)) for i in positions]
+            return last - abs(last - abs(i))
         if self.padding_mode == "replicate":
-            return [min(max(i, 0), last) for i in positions]
-        return [i % size for i in positions]
+            return (abs(i) - abs(i - last) + last) // 2  # i, clamped to 0..last
+        return i % (last + 1)
 
     def check_bias(self, shape: Shape) -> None:
         if tuple(shape) != (self.output_shape[1],):
@@ -110,6 +114,23 @@ def resolve(
     return Convolution(
         op, geometry, input_shape, weight_shape, output_shape, batched, pads, padding_mode, extra
     )
+
+
+_remembered = lru_cache(maxsize=1024)(resolve)
+
+
+def recall(op: str, input_shape: Shape, weight_shape: Shape, *settings: Any) -> Convolution:
+    """`resolve`, from memory for a call that is spelt in plain ints and strings.
+
+    Nothing else may be a key: True and 1.0 equal 1 but are refused, and a tensor can change.
+    """
+    for value in (*input_shape, *weight_shape, *settings):
+        kind = type(value)
+        if kind is int or kind is str:
+            continue
+        if kind is not tuple or len(value) != 2 or type(value[0]) is not int or type(value[1]) is not int:
+            return resolve(op, input_shape, weight_shape, *settings)
+    return _remembered(op, input_shape, weight_shape, *settings)
 
 
 def _output_channels(transposed: bool, input_shape: Shape, weight_shape: Shape, groups: int) -> int:

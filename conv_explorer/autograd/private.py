@@ -1,0 +1,98 @@
+"""Every private name of torch that `autograd` needs, behind a name that says what it is for."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import torch
+from torch.autograd import forward_ad
+
+AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
+
+
+def _find(path: str) -> Any:
+    try:
+        return reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        raise ImportError(
+            f"conv_explorer needs torch.{path}, which torch {torch.__version__} does not have; "
+            "upgrade conv_explorer, or install one of the versions of torch that its manual lists"
+        ) from None
+
+
+is_autocasting = _find("_C._is_any_autocast_enabled")
+is_transforming = _find("_C._are_functorch_transforms_active")
+is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
+set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
+to_dlpack = _find("_C._to_dlpack_versioned")
+one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
+
+_AFTER_AUTOGRAD = _find("_C._after_autograd_keyset")
+_below_autograd = _find("_C._AutoDispatchBelowAutograd")
+_keys_of = _find("_C._dispatch_keys")
+_keys_of_thread = _find("_C._dispatch_tls_local_include_set")
+_has_function_mode = _find("_C._is_torch_function_mode_enabled")
+_is_profiling = _find("_C._autograd._profiler_enabled")
+_frames = _find("_C._dynamo.eval_frame")
+_find("autograd.forward_ad._current_level")
+
+# The dispatch keys at which our operators do nothing but record a gradient and run a kernel.
+_PLAIN_KEYS = reduce(
+    lambda keys, name: keys.add(_find(f"_C.DispatchKey.{name}")),
+    [
+        "CUDA",
+        "AutogradCPU",
+        "AutogradCUDA",
+        "AutocastCPU",
+        "AutocastCUDA",
+        "ADInplaceOrView",
+        "BackendSelect",
+    ],
+    _find("_C.DispatchKeySet")(_find("_C.DispatchKey.CPU")),
+)
+_OTHER_KEYS = ~_PLAIN_KEYS.raw_repr()
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_plain(*tensors: torch.Tensor | None) -> bool:
+    """Whether nothing would see it if a call on these tensors went around the dispatcher.
+
+    Transforms, tracers, modes, lazy views and exotic layouts all announce themselves by a dispatch key,
+    on the thread or on a tensor.
+    """
+    if torch.compiler.is_dynamo_compiling() or _has_function_mode() or _is_profiling():
+        return False
+    keys = _keys_of_thread().raw_repr()
+    for tensor in tensors:
+        if tensor is not None:
+            if type(tensor) not in PLAIN_TYPES:
+                return False
+            keys |= _keys_of(tensor).raw_repr()
+    return not keys & _OTHER_KEYS and forward_ad._current_level < 0
+
+
+def continuation(operator: Any, keys: Any, settings: tuple[Any, ...]) -> Callable[..., torch.Tensor]:
+    """The rest of a call that has reached `operator`'s autograd kernel, as a function of its tensors.
+
+    A Function's forward runs with both gradient modes off, but outer levels of `torch.func` lie
+    further down the same call and need them as they were.
+    """
+    backward_mode, forward_mode = torch.is_grad_enabled(), is_forward_grad_enabled()
+
+    def proceed(*tensors: torch.Tensor | None) -> torch.Tensor:
+        with torch.set_grad_enabled(backward_mode), set_forward_grad_enabled(forward_mode), _below_autograd():
+            return operator.redispatch(keys & _AFTER_AUTOGRAD, *tensors, *settings)
+
+    return proceed
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
+    """`function.apply` for one level of autograd, as torch's own operators record themselves."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def never_compiled(function: AnyFunction) -> AnyFunction:
+    """`torch.compiler.disable`, without the seconds that importing the compiler takes."""
+    skip = _frames._FrameAction.SKIP
+    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    return function

@@ -1,0 +1,132 @@
+"""The operators on tensors: the same functions as in `arrays`, with differentiable results."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import geometry
+from ..algebra import OPERATORS
+from ..arrays import Options, refuse_dtypes
+from ..geometry import Convolution
+from . import batching, primitives, private
+from .launch import Task
+
+AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+DTYPES = (*AUTOCAST_TYPES, torch.float64, torch.complex64, torch.complex128, torch.int64)
+
+
+def resolve(*call: Any) -> Convolution:
+    """`geometry.resolve`, remembered unless the compiler has to see how the sizes are derived."""
+    return (geometry.resolve if torch.compiler.is_dynamo_compiling() else geometry.recall)(*call)
+
+
+def forward(
+    conv: Convolution, input: Tensor, weight: Tensor, bias: Tensor | None, options: Options
+) -> Tensor:
+    input, weight, bias = checked(input=input, weight=weight, bias=bias)
+    input = batched(input)
+    task = task_of(conv, "output", options, input, weight)
+    output = primitives.apply(task, padded(conv, input), weight, bias)
+    return output if conv.batched else output.squeeze(0)
+
+
+def grad_input(conv: Convolution, weight: Tensor, grad_output: Tensor, options: Options) -> Tensor:
+    weight, grad_output = checked(weight=weight, grad_output=grad_output)
+    grad_output = batched(grad_output)
+    task = task_of(conv, "grad_input", options, grad_output, weight)
+    result = _folded(conv, primitives.apply(task, grad_output, weight.conj()))
+    return result if conv.batched else result.squeeze(0)
+
+
+def grad_weight(
+    conv: Convolution, input: Tensor, grad_output: Tensor, options: Options, per_sample: bool
+) -> Tensor:
+    input, grad_output = checked(input=input, grad_output=grad_output)
+    step = OPERATORS[conv.op]["grad_weight"]
+    operands = {"input": padded(conv, batched(input)).conj(), "grad_output": batched(grad_output)}
+    x, y = operands[step.first], operands[step.second]
+    task = task_of(conv, "grad_weight", options, x, y)
+    if per_sample and conv.batched:
+        return batching.as_groups(primitives.apply, task, x.unsqueeze(1), y.unsqueeze(1), None)
+    return primitives.apply(task, x, y)
+
+
+def grad_bias(grad_output: Tensor, options: Options) -> Tensor:
+    _check(grad_output=grad_output)
+    return primitives.channel_sum(batched(grad_output), options.backend)
+
+
+def task_of(conv: Convolution, result: str, options: Options, first: Tensor, second: Tensor) -> Task:
+    channels_last = _is_channels_last(first) or _is_channels_last(second)
+    return Task(OPERATORS[conv.op][result].primitive, conv.geometry, options, channels_last)
+
+
+def checked(**operands: Tensor | None) -> Any:
+    """The operands after autocast, if they can meet in one kernel."""
+    if private.is_autocasting():
+        operands = {name: None if tensor is None else _autocast(tensor) for name, tensor in operands.items()}
+    _check(**operands)
+    return operands.values()
+
+
+def _autocast(tensor: Tensor) -> Tensor:
+    device = tensor.device.type
+    if tensor.dtype in AUTOCAST_TYPES and device != "meta" and torch.is_autocast_enabled(device):
+        return tensor.to(torch.get_autocast_dtype(device))
+    return tensor
+
+
+def _check(**operands: Any) -> None:
+    first = next(iter(operands.values()))
+    dtype, device = first.dtype, first.device
+    for name, tensor in operands.items():
+        if tensor is None:
+            continue
+        if tensor.layout != torch.strided:
+            raise NotImplementedError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
+        if tensor.device != device:
+            found = ", ".join(f"{name} is on {t.device}" for name, t in operands.items() if t is not None)
+            raise RuntimeError(f"the operands must be on one device, but {found}")
+        if tensor.dtype != dtype or dtype not in DTYPES:
+            refuse_dtypes({name: str(t.dtype)[6:] for name, t in operands.items() if t is not None})
+
+
+def batched(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim == 4 else tensor.unsqueeze(0)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """torch's own test, which also holds for a slice: the strides grow in the order C, W, H, N."""
+    strides = tensor.stride()
+    if strides[1] == 0 or strides[3] < strides[1]:
+        return False
+    shape, least = tensor.shape, strides[1]
+    for axis in (1, 3, 2):
+        if strides[axis] < least:
+            return False
+        least = strides[axis] * shape[axis]
+    return strides[0] >= least and least != strides[1]
+
+
+def padded(conv: Convolution, input: Tensor) -> Tensor:
+    """The 4-D input as the kernels see it: with its border, under a padding mode."""
+    if conv.padding_mode == "zeros":
+        return input
+    rows, cols = conv.padding
+    # Autocast runs some kinds of padding in float32.
+    return F.pad(input, (*cols, *rows), conv.padding_mode).to(input.dtype)
+
+
+def _folded(conv: Convolution, padded: Tensor) -> Tensor:
+    """The gradient of `padded`: each border cell's gradient goes to the cell that it copies."""
+    if conv.padding_mode == "zeros":
+        return padded
+    result = padded.to(torch.promote_types(padded.dtype, torch.float32)) if padded.itemsize == 2 else padded
+    for axis in (0, 1):
+        sources = conv.source(axis, torch.arange(result.shape[2 + axis], device=result.device))
+        shape = (*conv.input_shape[: 3 + axis], *result.shape[3 + axis :])
+        result = result.new_zeros(shape).index_add(2 + axis, sources, result)
+    result = result.to(padded.dtype)
+    return result.to(memory_format=torch.channels_last) if _is_channels_last(padded) else result
