@@ -1,0 +1,89 @@
+"""One call of an operator, and its seeded operands."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from ..geometry import Convolution, Pair, Shape, resolve
+
+# input, weight, grad_output and, if the case has one, bias.
+Operands: TypeAlias = dict[str, np.ndarray]
+
+DEFAULTS: dict[str, Any] = {
+    "stride": (1, 1),
+    "padding": (0, 0),
+    "output_padding": (0, 0),
+    "dilation": (1, 1),
+    "groups": 1,
+    "padding_mode": "zeros",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The shapes and settings of one call, and the seed of its values.
+
+    >>> case = Case("conv2d", (1, 1, 5, 4), (2, 1, 3, 3), stride=(2, 1))
+    >>> print(case)
+    input (1, 1, 5, 4), weight (2, 1, 3, 3), stride=(2, 1)
+    >>> case.operands()["grad_output"].shape
+    (1, 2, 2, 2)
+    """
+
+    op: str
+    input_size: Shape
+    weight_size: Shape
+    stride: Pair = (1, 1)
+    padding: Pair | str = (0, 0)
+    output_padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    padding_mode: str = "zeros"
+    bias: bool = False
+    seed: int = 0
+    integers: bool = False  # small whole numbers, which can be followed by eye
+
+    @cached_property
+    def conv(self) -> Convolution:
+        return resolve(self.op, self.input_size, self.weight_size, **self.settings)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that differ from torch's defaults, as keywords."""
+        return {name: value for name in DEFAULTS if (value := getattr(self, name)) != DEFAULTS[name]}
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        """The shape of each operand."""
+        output = self.conv.output_shape[-len(self.input_size) :]
+        shapes = {"input": self.input_size, "weight": self.weight_size, "grad_output": output}
+        return shapes | {"bias": output[-3:-2]} if self.bias else shapes
+
+    @property
+    def terms(self) -> int:
+        """How many products one result takes: the cost of the case."""
+        rows, cols, _ = self.conv.geometry
+        return self.conv.input_shape[0] * rows.y_size * cols.y_size * math.prod(self.weight_size)
+
+    def operands(self, dtype: str = "float64") -> Operands:
+        """Values that `dtype` holds exactly, as float64 arrays."""
+        rng = np.random.default_rng(self.seed)
+        if self.integers:
+            digits = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
+            return {name: np.resize(rng.permutation(digits), shape) for name, shape in self.shapes.items()}
+        drawn = {name: torch.from_numpy(rng.standard_normal(shape)) for name, shape in self.shapes.items()}
+        return {name: values.to(getattr(torch, dtype)).double().numpy() for name, values in drawn.items()}
+
+    def __str__(self) -> str:
+        settings = [f"{name}={compact(value)!r}" for name, value in self.settings.items()]
+        shapes = [f"input {self.input_size}", f"weight {self.weight_size}"]
+        return ", ".join(shapes + ["with bias"] * self.bias + settings)
+
+
+def compact(setting: Any) -> Any:
+    """A pair of equal numbers as one number."""
+    return setting[0] if isinstance(setting, tuple) and setting[0] == setting[1] else setting
