@@ -10,7 +10,7 @@ dependencies:
   - pytorch-cpu>=2.11
   - matplotlib-base>=3.8
   - numba>=0.61
-  - numpy>=2.0
+  - numpy>=2.2.5
   - pillow
   - platformdirs
   - pygments

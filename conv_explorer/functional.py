@@ -2,12 +2,15 @@
 
 import sys
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from . import arrays
 from .geometry import Convolution, Setting
+
+if TYPE_CHECKING:
+    from .autograd.rules import Rules
 
 __all__ = ["conv2d", "conv_transpose2d"]
 
@@ -27,6 +30,7 @@ def conv2d(
     padding_mode: str = "zeros",
     backend: str = "auto",
     algorithm: str = "auto",
+    rules: "Rules | None" = None,
 ) -> Operand:
     """`torch.nn.functional.conv2d` in Numba kernels.
 
@@ -41,7 +45,7 @@ def conv2d(
     conv = host.resolve(
         "conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode
     )
-    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))
+    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm), rules)
 
 
 def conv_transpose2d(
@@ -56,6 +60,7 @@ def conv_transpose2d(
     *,
     backend: str = "auto",
     algorithm: str = "auto",
+    rules: "Rules | None" = None,
 ) -> Operand:
     """`torch.nn.functional.conv_transpose2d` in Numba kernels.
 
@@ -68,16 +73,28 @@ def conv_transpose2d(
     conv = host.resolve(
         "conv_transpose2d", input.shape, weight.shape, stride, padding, dilation, groups, output_padding
     )
-    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm))
+    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm), rules)
 
 
 def _forward(
-    host: ModuleType, conv: Convolution, input: Any, weight: Any, bias: Any, options: arrays.Options
+    host: ModuleType,
+    conv: Convolution,
+    input: Any,
+    weight: Any,
+    bias: Any,
+    options: arrays.Options,
+    rules: Any,
 ) -> Any:
     if bias is not None:
         host_of(input=input, bias=bias)
         conv.check_bias(bias.shape)
-    return host.forward(conv, input, weight, bias, options)
+    if rules is None:
+        return host.forward(conv, input, weight, bias, options)
+    if host is arrays:
+        raise TypeError("rules change what autograd does, so they need tensors, but got NumPy arrays")
+    from .autograd import ruled
+
+    return ruled.forward(conv, input, weight, bias, options, rules)
 
 
 def host_of(**operands: object) -> ModuleType:

@@ -1,7 +1,8 @@
 """The primitives as citizens of torch. From the top down:
 
+ruled       a call under a user's `rules`, each of which is handed a `call`
+saving      what such a call keeps for its backward
 tensors     the operators and their gradients, as `arrays` offers them for NumPy
-rules       a user's replacement for any one piece of those
 primitives  the primitives as registered operators, with their derivatives
 batching    what `vmap` does to them
 launch      from tensors to a backend's kernels: `cuda`, `aten`, or those for host memory

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from ..algebra import DERIVATIVES, PRIMITIVES
 from ..arrays import Options
@@ -74,6 +73,20 @@ def _gradient(task: Task, position: int, other: Tensor, cotangent: Tensor) -> Te
     return apply(Task(step.primitive, task.geometry, task.options, task.channels_last), *operands)
 
 
+def tangent(task: Task, operands: Sequence[Tensor], d_first: Any, d_second: Any, d_bias: Any) -> Tensor:
+    """The forward mode of `apply`. A primitive P is bilinear: P(d_first, second) + P(first, d_second)."""
+    # Outer levels of forward mode differentiate this sum; this level must not.
+    with private.set_forward_grad_enabled(True):
+        first, second = map(private.without_tangent, operands)
+        if d_first is None and d_second is None:
+            shape = task.geometry.result_shape(task.primitive, first.shape, second.shape)
+            return d_bias[:, None, None].expand(shape).clone()
+        if d_first is None:
+            return apply(task, first, d_second, d_bias)
+        result = apply(task, d_first, second, d_bias)
+        return result if d_second is None else result + apply(task, first, d_second)
+
+
 class Primitive(torch.autograd.Function):
     """The derivatives of `apply`. `proceed` is the rest of a dispatched call, or None for a plain one."""
 
@@ -94,21 +107,11 @@ class Primitive(torch.autograd.Function):
         if cotangent is None:
             return None, None, None, None, None
         first, second = ctx.saved_tensors
-        return *gradients(ctx.task, first, second, cotangent, ctx.needs_input_grad), None, None
+        return *gradients(ctx.task, first, second, cotangent, private.wanted(ctx)), None, None
 
     @staticmethod
     def jvp(ctx: Any, d_first: Any, d_second: Any, d_bias: Any, *_: None) -> Tensor:
-        """A primitive is bilinear: its tangent is P(d_first, second) + P(first, d_second) + d_bias."""
-        # Outer levels of forward mode differentiate this sum; this level must not.
-        with private.set_forward_grad_enabled(True):
-            first, second = (unpack_dual(operand, level=0).primal for operand in ctx.saved_tensors)
-            if d_first is None and d_second is None:
-                shape = ctx.task.geometry.result_shape(ctx.task.primitive, first.shape, second.shape)
-                return d_bias[:, None, None].expand(shape).clone()
-            if d_first is None:
-                return apply(ctx.task, first, d_second, d_bias)
-            tangent = apply(ctx.task, d_first, second, d_bias)
-            return tangent if d_second is None else tangent + apply(ctx.task, first, d_second)
+        return tangent(ctx.task, ctx.saved_tensors, d_first, d_second, d_bias)
 
 
 class ChannelSum(torch.autograd.Function):

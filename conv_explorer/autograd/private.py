@@ -1,6 +1,7 @@
 """Every private name of torch that `autograd` needs, behind a name that says what it is for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -26,13 +27,16 @@ is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
 to_dlpack = _find("_C._to_dlpack_versioned")
 one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
+flatten, unflatten = _find("utils._pytree.tree_flatten"), _find("utils._pytree.tree_unflatten")
 
+_will_run = _find("_C._will_engine_execute_node")
 _AFTER_AUTOGRAD = _find("_C._after_autograd_keyset")
 _below_autograd = _find("_C._AutoDispatchBelowAutograd")
 _keys_of = _find("_C._dispatch_keys")
 _keys_of_thread = _find("_C._dispatch_tls_local_include_set")
 _has_function_mode = _find("_C._is_torch_function_mode_enabled")
 _is_profiling = _find("_C._autograd._profiler_enabled")
+_functorch = _find("_C._functorch")
 _frames = _find("_C._dynamo.eval_frame")
 _find("autograd.forward_ad._current_level")
 
@@ -68,7 +72,34 @@ def is_plain(*tensors: torch.Tensor | None) -> bool:
             if type(tensor) not in PLAIN_TYPES:
                 return False
             keys |= _keys_of(tensor).raw_repr()
-    return not keys & _OTHER_KEYS and forward_ad._current_level < 0
+    return not keys & _OTHER_KEYS and not is_forward_mode()
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def without_tangent(tensor: torch.Tensor) -> torch.Tensor:
+    """The primal of a dual tensor, also from under vmap, which has no rule for unpacking one."""
+    if not _functorch.is_batchedtensor(tensor):
+        return forward_ad.unpack_dual(tensor, level=0).primal
+    axis, level = _functorch.maybe_get_bdim(tensor), _functorch.maybe_get_level(tensor)
+    return _functorch._add_batch_dim(without_tangent(_functorch.get_unwrapped(tensor)), axis, level)
+
+
+def wanted(ctx: Any) -> list[bool]:
+    """Which of a Function's first three inputs, the leading tensors, this backward wants a gradient for.
+
+    `needs_input_grad` also counts those that `autograd.grad` or `backward(inputs=...)` did not ask for.
+    """
+    needed = list(ctx.needs_input_grad[:3])
+    if torch.compiler.is_dynamo_compiling() or not hasattr(ctx, "next_functions"):
+        return needed
+    for position, (node, _) in enumerate(ctx.next_functions[:3]):
+        # torch declines to answer for a leaf that was asked for, and outside a backward.
+        with suppress(RuntimeError):
+            needed[position] = needed[position] and _will_run(node)
+    return needed
 
 
 def continuation(operator: Any, keys: Any, settings: tuple[Any, ...]) -> Callable[..., torch.Tensor]:
@@ -95,4 +126,10 @@ def never_compiled(function: AnyFunction) -> AnyFunction:
     """`torch.compiler.disable`, without the seconds that importing the compiler takes."""
     skip = _frames._FrameAction.SKIP
     _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def run_while_compiling(function: AnyFunction) -> AnyFunction:
+    """`torch.compiler.assume_constant_result`, likewise."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

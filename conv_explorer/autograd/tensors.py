@@ -44,11 +44,16 @@ def grad_weight(
     conv: Convolution, input: Tensor, grad_output: Tensor, options: Options, per_sample: bool
 ) -> Tensor:
     input, grad_output = checked(input=input, grad_output=grad_output)
-    step = OPERATORS[conv.op]["grad_weight"]
-    operands = {"input": padded(conv, batched(input)).conj(), "grad_output": batched(grad_output)}
+    input, grad_output = batched(input), batched(grad_output)
+    task = task_of(conv, "grad_weight", options, input, grad_output)
+    return weight_gradient(conv.op, task, padded(conv, input), grad_output, per_sample and conv.batched)
+
+
+def weight_gradient(op: str, task: Task, input: Tensor, grad_output: Tensor, per_sample: bool) -> Tensor:
+    """`grad_weight` of operands that are checked, batched and padded."""
+    step, operands = OPERATORS[op]["grad_weight"], {"input": input.conj(), "grad_output": grad_output}
     x, y = operands[step.first], operands[step.second]
-    task = task_of(conv, "grad_weight", options, x, y)
-    if per_sample and conv.batched:
+    if per_sample:
         return batching.as_groups(primitives.apply, task, x.unsqueeze(1), y.unsqueeze(1), None)
     return primitives.apply(task, x, y)
 
@@ -71,10 +76,13 @@ def checked(**operands: Tensor | None) -> Any:
     return operands.values()
 
 
+def is_autocast(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
 def _autocast(tensor: Tensor) -> Tensor:
-    device = tensor.device.type
-    if tensor.dtype in AUTOCAST_TYPES and device != "meta" and torch.is_autocast_enabled(device):
-        return tensor.to(torch.get_autocast_dtype(device))
+    if tensor.dtype in AUTOCAST_TYPES and is_autocast(tensor.device):
+        return tensor.to(torch.get_autocast_dtype(tensor.device.type))
     return tensor
 
 

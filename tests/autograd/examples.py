@@ -42,6 +42,9 @@ def ours(case, **options):
 
 
 def theirs(case):
+    if case in (SAME, REFLECTED):  # the oracle builds a layer for these on each call, which vmap forbids
+        layer = torch.nn.Conv2d(case.input[1], case.weight[0], case.weight[2:], **case.settings)
+        return lambda input, weight, bias=None: layer._conv_forward(input, weight, bias)
     return lambda input, weight, bias=None: torch_forward(case, input, weight, bias)
 
 
@@ -57,3 +60,45 @@ def results(function, operands):
 def assert_same(actual, expected):
     """Equal to float64 rounding."""
     torch.testing.assert_close(actual, expected, rtol=1e-11, atol=1e-11)
+
+
+def saved_by(function):
+    """The tensors that autograd keeps for the backward of `function()`."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        function()
+    return saved
+
+
+STOCK = ce.Rules(
+    forward=lambda call: call.forward(),
+    grad_input=lambda call, g: call.grad_input(g),
+    grad_weight=lambda call, g: call.grad_weight(g),
+    grad_bias=lambda call, g: call.grad_bias(g),
+)
+
+DOUBLED = ce.Rules(
+    grad_input=lambda call, g: 2 * call.grad_input(g), grad_weight=lambda call, g: 2 * call.grad_weight(g)
+)
+
+
+def doubled_in_torch(case):
+    """What DOUBLED means, without this package: a hand-written Function around torch's own gradients."""
+
+    class Doubled(torch.autograd.Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(input, weight, bias):
+            return torch_forward(case, input, weight, bias)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+
+        @staticmethod
+        def backward(ctx, g):
+            grad_input, grad_weight, grad_bias = torch.func.vjp(theirs(case), *ctx.saved_tensors)[1](g)
+            return 2 * grad_input, 2 * grad_weight, grad_bias
+
+    return Doubled.apply

@@ -1,0 +1,209 @@
+"""torch's two layers on our kernels, and the conversion of a model's layers into them."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.utils import parametrize
+
+from .arrays import parse_options
+from .autograd.rules import FORMAT, Rules, check_format, check_rules
+from .functional import conv2d, conv_transpose2d
+
+__all__ = ["Conv2d", "ConvTranspose2d", "convert"]
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_FORMAT_KEY = "conv_explorer_format"
+
+
+class _Layer(torch.nn.Module):
+    """What our two layers add to torch's."""
+
+    def __init__(
+        self,
+        *args: Any,
+        backend: str = "auto",
+        algorithm: str = "auto",
+        rules: Rules | None = None,
+        **kwargs: Any,
+    ) -> None:
+        parse_options(backend, algorithm)
+        check_rules(rules)
+        super().__init__(*args, **kwargs)
+        self.backend, self.algorithm, self.rules = backend, algorithm, rules
+
+    def _run(self, function: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Any:
+        keywords.update(backend=self.backend, algorithm=self.algorithm, rules=self.rules)
+        if not isinstance(arguments[0], torch.fx.Proxy):
+            return function(*arguments, **keywords)
+        # torch.fx records the call as one node. It can hold rules only as an attribute of the model.
+        tracer: Any = arguments[0].tracer
+        if self.rules is not None:
+            path = f"{tracer.path_of_module(self)}.rules".lstrip(".")
+            keywords["rules"] = tracer.create_proxy("get_attr", path, (), {})
+        return tracer.create_proxy("call_function", function, arguments, keywords)
+
+    def extra_repr(self) -> str:
+        options = {"backend": self.backend, "algorithm": self.algorithm, "rules": self.rules}
+        chosen = "".join(
+            f", {name}={value!r}" for name, value in options.items() if value not in ("auto", None)
+        )
+        return super().extra_repr() + chosen
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), _FORMAT_KEY: FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state.pop(_FORMAT_KEY, FORMAT))
+        super().__setstate__(state)
+
+
+class Conv2d(_Layer, torch.nn.Conv2d):
+    """A `torch.nn.Conv2d`, with its arguments and state dict, that runs `conv_explorer.conv2d`.
+
+    The keywords `backend`, `algorithm` and `rules` are that function's. They are attributes too, which
+    may be changed between calls.
+
+    >>> Conv2d(3, 8, 3, stride=2, padding=1)(torch.zeros(1, 3, 8, 8)).shape
+    torch.Size([1, 8, 4, 4])
+    """
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return self._run(conv2d, input, weight, bias, *settings, padding_mode=self.padding_mode)
+
+
+class ConvTranspose2d(_Layer, torch.nn.ConvTranspose2d):
+    """A `torch.nn.ConvTranspose2d` that runs `conv_explorer.conv_transpose2d`. See `Conv2d`.
+
+    >>> ConvTranspose2d(8, 3, 3, stride=2, padding=1)(torch.zeros(1, 8, 4, 4), output_size=(8, 7)).shape
+    torch.Size([1, 3, 8, 7])
+    """
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError(
+                f"ConvTranspose2d takes only padding_mode='zeros', but has {self.padding_mode!r}"
+            )
+        extra: Any = self.output_padding
+        if output_size is not None:
+            known: Any = (output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation)
+            extra = tuple(self._output_padding(input, *known))
+        settings = self.stride, self.padding, extra, self.groups, self.dilation
+        return self._run(conv_transpose2d, input, self.weight, self.bias, *settings)
+
+
+_OURS: dict[type, type[_Layer]] = {torch.nn.Conv2d: Conv2d, torch.nn.ConvTranspose2d: ConvTranspose2d}
+_NOT_2D = (torch.nn.Conv1d, torch.nn.Conv3d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose3d)
+
+
+def convert(
+    model: Model,
+    *,
+    backend: str = "auto",
+    algorithm: str = "auto",
+    rules: Rules | Callable[[str, Any], Rules | None] | None = None,
+    include: str | Callable[[str, Any], bool] | None = None,
+) -> Model:
+    """Turn the Conv2d and ConvTranspose2d layers of `model` into ours, in place, and return it.
+
+    Each layer stays the same object, with its parameters and hooks. `include` picks layers by a glob over
+    their names, or by a function of `(name, layer)`. `rules` may be such a function too, to give each layer
+    its own. One warning lists the convolutions that were picked and could not be converted.
+
+    >>> convert(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), torch.nn.ReLU()), backend="reference")[0]
+    Conv2d(3, 8, kernel_size=(1, 1), stride=(1, 1), backend='reference')
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, but got {type(model).__name__}")
+    parse_options(backend, algorithm)
+    if not callable(rules):
+        check_rules(rules)
+    picked = _picked(model, include)
+    obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer))}
+
+    # Everything that can fail comes before the first change.
+    changes = []
+    for name, layer in picked.items():
+        if name not in obstacles:
+            own = rules(name, layer) if callable(rules) else rules
+            check_rules(own)
+            changes.append((layer, _class_for(layer), own))
+    if obstacles:
+        listed = "".join(f"\n  {name or 'the model itself'}: {reason}" for name, reason in obstacles.items())
+        warnings.warn(
+            f"convert left these layers alone, so they still run torch's kernels:{listed}", stacklevel=2
+        )
+    elif not picked and include is not None:
+        warnings.warn(f"convert changed nothing: include={include!r} picks no convolution", stacklevel=2)
+    for layer, ours, own in changes:
+        layer.__class__ = ours
+        vars(layer).update(backend=backend, algorithm=algorithm, rules=own)
+    return model
+
+
+def _picked(model: torch.nn.Module, include: Any) -> dict[str, torch.nn.Module]:
+    """The convolutions that `include` picks. One that the model holds twice may go by either name."""
+    if not (include is None or isinstance(include, str) or callable(include)):
+        raise TypeError(f"include must be a glob or a function of (name, module), but got {include!r}")
+    names: dict[int, tuple[str, torch.nn.Module]] = {}
+    for name, layer in model.named_modules(remove_duplicate=False):
+        scripted = isinstance(layer, torch.jit.ScriptModule) and layer.original_name in __all__
+        if id(layer) in names or not (scripted or isinstance(layer, (*_OURS, *_NOT_2D))):
+            continue
+        if include is None or (include(name, layer) if callable(include) else fnmatchcase(name, include)):
+            names[id(layer)] = name, layer
+    return dict(names.values())
+
+
+def _obstacle(layer: torch.nn.Module) -> str | None:
+    """Why converting `layer` would change, or fail to change, what it computes."""
+    kind = type(layer).__name__
+    if isinstance(layer, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if isinstance(layer, _NOT_2D):
+        return f"{kind} is not a 2-D convolution"
+    if isinstance(layer, _Layer):
+        return None
+    base = next(base for base in _OURS if isinstance(layer, base))
+    for method in ("forward", "_conv_forward"):
+        if method in vars(layer) or getattr(type(layer), method) is not getattr(base, method):
+            return f"{kind} has its own {method}"
+    taken = [name for name in ("backend", "algorithm", "rules", "_run") if hasattr(layer, name)]
+    return f"{kind} has its own attribute {taken[0]!r}" if taken else None
+
+
+def _class_for(layer: torch.nn.Module) -> type:
+    current: type = type(layer)
+    if isinstance(layer, _Layer) or not parametrize.is_parametrized(layer):
+        return _counterpart(current)
+    # torch gives a parametrized layer a class of its own, and returns it to that class's first base.
+    return type(current.__name__, (_counterpart(current.__bases__[0]),), dict(vars(current)))
+
+
+@cache
+def _counterpart(theirs: type) -> type:
+    """Our layer for one of torch's, or for a subclass that leaves the forward alone."""
+    if issubclass(theirs, _Layer):
+        return theirs
+    if theirs in _OURS:
+        return _OURS[theirs]
+
+    def reduce(layer: torch.nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _blank, (theirs,), layer.__getstate__()
+
+    members: dict[str, Any] = {"__reduce_ex__": reduce, "__module__": __name__}
+    if final := getattr(theirs, "cls_to_become", None):  # a lazy layer changes its class on first use
+        members["cls_to_become"] = _counterpart(final)
+    ours = next(ours for base, ours in _OURS.items() if issubclass(theirs, base))
+    return type(theirs.__name__, (theirs, ours), members)
+
+
+def _blank(theirs: type) -> Any:
+    """An instance of a class that pickle can't find by name. Pickles name this function: keep it."""
+    return object.__new__(_counterpart(theirs))

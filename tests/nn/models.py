@@ -1,0 +1,66 @@
+"""Two well-known networks, and ways to observe any model."""
+
+import torch
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self, before, after, stride):
+        super().__init__()
+        self.body = nn.Sequential(
+            *normalised(nn.Conv2d(before, after, 3, stride, 1, bias=False)),
+            nn.ReLU(inplace=True),
+            *normalised(nn.Conv2d(after, after, 3, 1, 1, bias=False)),
+        )
+        projection = normalised(nn.Conv2d(before, after, 1, stride, bias=False)) if stride > 1 else ()
+        self.shortcut = nn.Sequential(*projection)
+
+    def forward(self, input):
+        return torch.relu(self.body(input) + self.shortcut(input))
+
+
+def normalised(layer):
+    return layer, nn.BatchNorm2d(layer.out_channels)
+
+
+def resnet18(width=64, classes=10):
+    layers = [
+        *normalised(nn.Conv2d(3, width, 7, 2, 3, bias=False)),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(3, 2, 1),
+    ]
+    for stage in range(4):
+        channels, stride = width << stage, 2 if stage else 1
+        layers += [Block(channels // stride, channels, stride), Block(channels, channels, 1)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes))
+
+
+def dcgan_generator(width=64, latent=100):
+    layers = [*normalised(nn.ConvTranspose2d(latent, 8 * width, 4, bias=False)), nn.ReLU(inplace=True)]
+    for channels in (4 * width, 2 * width, width):
+        layers += [
+            *normalised(nn.ConvTranspose2d(2 * channels, channels, 4, 2, 1, bias=False)),
+            nn.ReLU(True),
+        ]
+    return nn.Sequential(*layers, nn.ConvTranspose2d(width, 3, 4, 2, 1, bias=False), nn.Tanh())
+
+
+def outcome(model, input):
+    """The output, and the gradients of a loss for the input and for each parameter."""
+    input = input.detach().requires_grad_()
+    model.zero_grad()
+    output = model(input)
+    output.sin().sum().backward()
+    gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    return {"output": output, "grad_input": input.grad} | gradients
+
+
+def profiled(function):
+    with torch.autograd.profiler.profile() as profile:
+        function()
+    return sorted({event.name for event in profile.function_events})
+
+
+def torch_convolutions(function):
+    """The convolution operators of torch's that the profiler sees while `function` runs."""
+    return [name for name in profiled(function) if name.startswith("aten::") and "conv" in name]
