@@ -98,7 +98,7 @@ def _forward(
 
 
 def host_of(**operands: object) -> ModuleType:
-    """The module that computes on these operands: `arrays`, or `autograd.tensors`."""
+    """The module that computes on these operands: `arrays`, `autograd.tensors` or `device_arrays`."""
     if all(isinstance(operand, np.ndarray) for operand in operands.values()):
         return arrays
     torch = sys.modules.get("torch")
@@ -106,5 +106,17 @@ def host_of(**operands: object) -> ModuleType:
         from .autograd import tensors
 
         return tensors
+    if all(map(_is_device_array, operands.values())):
+        from . import device_arrays
+
+        return device_arrays
     found = ", ".join(f"{name} is of type {type(operand).__name__}" for name, operand in operands.items())
-    raise TypeError(f"the operands must be all NumPy arrays or all tensors, but {found}")
+    raise TypeError(f"the operands must be all NumPy arrays or all tensors (or all CUDA arrays), but {found}")
+
+
+def _is_device_array(operand: object) -> bool:
+    """CUDA tensors have the interface too. The simulator's arrays have only Numba's mark."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(operand, torch.Tensor):
+        return False
+    return hasattr(operand, "__cuda_array_interface__") or hasattr(operand, "__cuda_ndarray__")

@@ -1,0 +1,48 @@
+"""The primitives as `numba.cuda` kernels. This module is the backend for host arrays, which it copies.
+
+simple        the first rung: a thread per cell, to learn from and for the rare dtypes
+problem       the three primitives as one sum, which the tuned kernels compute:
+tiled, tiling   as a matrix product, in tiles of shared memory and registers
+strips, sums    for depthwise layers and others with few filters
+language      the words in which the tuned kernels are written
+plan          which kernel, on what grid
+primitives    a primitive from start to end, on `views` of device memory
+launch        compiling and launching; `simulation` stands in for the GPU
+memory        streams, allocation and copies; `copies` has the kernels for those on the device
+availability  whether any of this can run here
+"""
+
+import numpy as np
+
+from ...geometry import Geometry
+from .availability import require
+
+
+def run(
+    primitive: str,
+    first: np.ndarray,
+    second: np.ndarray,
+    out: np.ndarray,
+    geometry: Geometry,
+    bias: np.ndarray | None = None,
+    algorithm: str = "auto",
+    threads: int | None = None,
+) -> None:
+    """Besides the public algorithms, which are all direct here, `"simple"` names the first rung."""
+    require()  # before anything imports numba.cuda, which a broken installation fails to do
+    from . import memory, primitives
+
+    queue = memory.queue()
+    operands = memory.upload(queue, first), memory.upload(queue, second)
+    biases = None if bias is None else memory.upload(queue, bias)
+    with memory.downloading(queue, out) as result:
+        primitives.run(queue, primitive, *operands, result, geometry, biases, algorithm)
+
+
+def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
+    require()
+    from . import memory, primitives
+
+    queue = memory.queue()
+    with memory.downloading(queue, out) as result:
+        primitives.channel_sum(queue, memory.upload(queue, y), result)

@@ -1,0 +1,49 @@
+"""Whether the CUDA kernels can run in this process, and if not, what to do about it."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+INSTALL = 'pip install ".[cuda]" in the conv-explorer checkout'
+SIMULATE = "To run the same kernels slowly without a GPU, set NUMBA_ENABLE_CUDASIM=1 before Python starts."
+
+
+class Status(NamedTuple):
+    runs_on: str | None  # "gpu", "simulator", or None if the kernels can't run
+    detail: str  # what they run on, or why they can't
+
+
+@cache
+def status() -> Status:
+    try:
+        from numba import cuda
+    except (ImportError, AttributeError) as error:
+        return Status(None, f"numba.cuda fails to import ({error}); run {INSTALL}")
+    if numba.config.ENABLE_CUDASIM:
+        return Status("simulator", "Numba's CUDA simulator, on the CPU")
+    package = "numba-cuda" if cuda.implementation == "NVIDIA" else "Numba's built-in CUDA target"
+    if package == "numba-cuda" and not hasattr(np, "row_stack"):
+        return Status(
+            None, f'numba-cuda can\'t compile with NumPy {np.__version__}; run pip install "numpy<2.5"'
+        )
+    try:
+        names = [gpu.name if isinstance(gpu.name, str) else gpu.name.decode() for gpu in cuda.gpus]
+    except Exception:  # the two packages, and the bindings below them, each have an error of their own
+        names = []
+    if not names:
+        return Status(
+            None,
+            "no NVIDIA GPU was found; on a machine that has one, install its driver, check "
+            f"CUDA_VISIBLE_DEVICES and run {INSTALL}",
+        )
+    if not cuda.is_available():
+        return Status(None, f"{package} finds the GPU but not the CUDA compiler (libNVVM); run {INSTALL}")
+    return Status("gpu", f"{', '.join(names)}, through {package}")
+
+
+def require() -> None:
+    runs_on, detail = status()
+    if runs_on is None:
+        raise RuntimeError(f"the CUDA kernels can't run: {detail}. {SIMULATE}")

@@ -1,0 +1,166 @@
+"""Which tuned kernel computes a problem, and how it is cut into blocks. Nothing here needs a GPU.
+
+The constants come from instruction counts and NVIDIA's data sheets. None was fitted to a timing.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from . import strips, sums, tiled
+from .language import Kernel
+from .problem import Problem, Walk
+from .tiling import Schedule, Tile
+
+# 8 x 8 sums per thread is the most that 128 registers hold, and each float64 takes two.
+TILES = {
+    "float32": (Tile(128, 128, 8, 8, 8), Tile(64, 128, 8, 8, 8)),
+    "float64": (Tile(64, 64, 8, 4, 4),),
+}
+FEW_FILTERS = 16  # up to here, three quarters of the smallest tile would be empty
+LONGEST_SUM = 8192  # terms that one thread adds in a row: rounding errors grow with them
+WORKSPACE = 2**24  # cells, for the copies of out that a split sum fills
+BUSY = 384  # threads that a multiprocessor needs to hide its waits: three warps per scheduler
+
+
+class Plan(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    threads: int
+    schedule: tuple[int, ...]  # the kernel's last argument
+    parts: int = 1
+
+
+def choose(problem: Problem, dtype: np.dtype, multiprocessors: int, long_sums: bool) -> Plan:
+    """`long_sums` says that out is small and its sums are long, as they are in `correlate`."""
+    real, few = numba.from_dtype(dtype), problem.filters <= FEW_FILTERS
+    if few and long_sums:
+        return team_sums(problem, real, multiprocessors)
+    if few and prod(_terms(problem)) <= LONGEST_SUM:
+        return _strips(problem, real)
+    return _tiled(problem, real, TILES[dtype.name], multiprocessors)
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _phases(walk: Walk) -> int:
+    return min(walk.phases, walk.size)
+
+
+def _pixels(p: Problem) -> tuple[int, int, int]:
+    """Of the largest phase."""
+    return p.batch, _ceil(p.rows.size, p.rows.phases), _ceil(p.cols.size, p.cols.phases)
+
+
+def _terms(p: Problem) -> tuple[int, int, int]:
+    """Of the phase with the most."""
+    return p.channels, _ceil(p.rows.taps, p.rows.period), _ceil(p.cols.taps, p.cols.period)
+
+
+def _cells(p: Problem) -> int:
+    return p.groups * p.batch * p.filters * p.rows.size * p.cols.size
+
+
+def _is_closer(stride: int, than: int) -> bool:
+    return 0 < abs(stride) < abs(than)
+
+
+def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int) -> Plan:
+    terms, cells = prod(_terms(p)), _cells(p)
+    most = max(1, min(WORKSPACE // cells, _ceil(terms, tiles[0].terms)))
+    least = min(most, _ceil(terms, LONGEST_SUM))
+    # Beyond a few blocks per multiprocessor, more parts only add work.
+    splits = range(least, min(most, least + 4 * multiprocessors) + 1)
+    _, tile, parts = min(
+        (_cost(p, tile, parts, multiprocessors), tile, parts) for tile in tiles for parts in splits
+    )
+    part_terms = _ceil(_ceil(terms, parts), tile.terms) * tile.terms
+    parts = _ceil(terms, part_terms)
+    tile_counts = _ceil(p.filters, tile.filters), _ceil(prod(_pixels(p)), tile.pixels)
+    schedule = Schedule(*tile_counts, part_terms, cells, *_reading_order(p))
+    return Plan(tiled.kernel(tile, real), _tiles(p, tile) * parts, tile.threads, schedule, parts)
+
+
+def _tiles(p: Problem, tile: Tile) -> int:
+    per_phase = _ceil(p.filters, tile.filters) * _ceil(prod(_pixels(p)), tile.pixels)
+    return p.groups * _phases(p.rows) * _phases(p.cols) * per_phase
+
+
+def _cost(p: Problem, tile: Tile, parts: int, multiprocessors: int) -> float:
+    """Cycles of the busiest multiprocessor, which issues 128 thread instructions in each."""
+    threads = max(BUSY, _ceil(_tiles(p, tile) * parts, multiprocessors) * tile.threads)
+    # Per term, a thread multiplies its share, and fetches and reads its cells for about 12 instructions each.
+    per_term = tile.own_filters * tile.own_pixels + 12 * (tile.filters + tile.pixels) / tile.threads
+    setup = 2000  # the instructions outside the main loop
+    cycles = threads * (_ceil(prod(_terms(p)), parts) * per_term + setup) / 128
+    if parts == 1:
+        return cycles
+    # A second launch takes about 5 microseconds. Each copy is written and read at about 4 cells a cycle.
+    return cycles + 8000 + 2 * parts * _cells(p) / (4 * multiprocessors)
+
+
+def _reading_order(p: Problem) -> tuple[bool, bool, bool, bool]:
+    """Count pixels and terms, and deal out a slab's cells, so that a warp's reads lie close together."""
+    source, filter, rows, cols = p.source, p.filter, p.rows, p.cols
+    pixels = p.batch > 1 and _is_closer(source.outer, source.col or source.row)
+    terms = p.channels > 1 and _is_closer(source.inner, source.col or source.row)
+    by_pixel = _span(_pixels(p), (source.outer, source.row * rows.step, source.col * cols.step), pixels)
+    by_term = _span(_terms(p), (source.inner, source.row * rows.tap_step, source.col * cols.tap_step), terms)
+    in_filter = _span(_terms(p), (filter.inner, filter.row * rows.period, filter.col * cols.period), terms)
+    return pixels, terms, by_term < by_pixel, in_filter < 7 * abs(filter.outer)
+
+
+def _span(sizes: Sequence[int], strides: Sequence[int], interleaved: bool) -> int:
+    """How far the eighth cell is from the first, counted as `digits` counts. Eight fill a memory sector."""
+    index, span = min(7, prod(sizes) - 1), 0
+    for axis in (0, 2, 1) if interleaved else (2, 1, 0):
+        index, digit = divmod(index, sizes[axis])
+        span += digit * abs(strides[axis])
+    return span
+
+
+def _strips(p: Problem, real: object) -> Plan:
+    filters = min((size for size in strips.HEIGHTS if size >= p.filters), default=max(strips.HEIGHTS))
+    per_column = _phases(p.rows) * _ceil(_pixels(p)[1], strips.HEIGHTS[filters])
+    order = strips.Strips(_ceil(p.filters, filters), per_column, _is_closer(p.out.group, p.out.col))
+    threads = p.batch * p.groups * order.filter_sets * per_column * p.cols.size
+    return Plan(strips.kernel(filters, real), _ceil(threads, strips.THREADS), strips.THREADS, order)
+
+
+def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool = True) -> Plan:
+    filters, patch = sums.FILTERS[p.filters > 1], sums.PATCH if has_source else 1
+    grid = _ceil(p.filters, filters), _ceil(p.rows.size, patch), _ceil(p.cols.size, patch)
+    count, cells = p.groups * p.batch * prod(grid), _cells(p)
+    column_items = _ceil(p.rows.taps, sums.HEIGHT)
+    items = p.channels * column_items * p.cols.taps
+    interleave = _is_closer(p.source.outer or p.source.group, p.source.col)
+    side_by_side = min(32, _power_of_two(p.groups * p.batch)) if interleave else 1
+    lanes = min(sums.THREADS // side_by_side, _power_of_two(items))
+    blocks = _ceil(count * lanes, sums.THREADS)
+    # Enough parts to fill each multiprocessor's 2,048 threads, while a lane keeps from 2 to 64 items.
+    wanted = max(
+        _ceil(items, 64 * lanes),
+        min(_ceil(2048 * multiprocessors, blocks * sums.THREADS), items // (2 * lanes)),
+    )
+    part_items = _ceil(items, max(1, min(wanted, WORKSPACE // cells)))
+    parts = _ceil(items, part_items)
+    teams = sums.Teams(lanes, interleave, *grid, column_items, blocks, part_items, cells)
+    return Plan(sums.kernel(filters, patch, has_source, real), blocks * parts, sums.THREADS, teams, parts)
+
+
+@lru_cache(maxsize=1024)
+def addition(parts: int, cells: int, dtype: np.dtype) -> Plan:
+    """Adding up the parts of a split sum, with about 16 of them to a lane."""
+    lanes = min(sums.THREADS // 8, _power_of_two(_ceil(parts, 16)))
+    blocks = _ceil(cells * lanes, sums.THREADS)
+    return Plan(sums.adder(numba.from_dtype(dtype)), blocks, sums.THREADS, sums.Parts(parts, cells, lanes))

@@ -1,0 +1,70 @@
+"""Launching in Numba's simulator, where a thread is a Python thread and device memory is host memory.
+
+Here a kernel that steps outside an operand raises, which neither a GPU nor Numba's simulator notices.
+"""
+
+import sys
+import threading
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from .language import Kernel
+from .views import Layout, View
+
+MULTIPROCESSORS = 1  # the simulator runs one block at a time
+
+_one_launch_at_a_time = threading.Lock()
+
+
+def _host_array(view: View) -> np.ndarray:
+    return np.asarray(SimpleNamespace(__array_interface__=view.interface, owner=view.owner))
+
+
+def device_array(view: View) -> Any:
+    return cuda.devicearray.FakeCUDAArray(_host_array(view))
+
+
+class CheckedArray:
+    def __init__(self, view: View) -> None:
+        self.cells = _host_array(view)
+        self.shape, self.size = self.cells.shape, self.cells.size
+
+    def _checked(self, index: Any) -> Any:
+        if min(index if isinstance(index, tuple) else (index,)) < 0:
+            raise IndexError(f"index {index} is negative")
+        return index
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.cells[self._checked(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.cells[self._checked(index)] = value
+
+
+class CheckedPointer(CheckedArray):
+    """Takes offsets from the view's address, which are negative where a stride is."""
+
+    def __init__(self, view: View) -> None:
+        self.lowest, highest = view.layout.reach
+        start = view.address + self.lowest * view.dtype.itemsize
+        super().__init__(View(start, Layout((highest - self.lowest + 1,), (1,)), view.dtype, view.owner))
+
+    def _checked(self, index: Any) -> Any:
+        return super()._checked(index - self.lowest)
+
+
+def launch(kernel: Kernel, blocks: int, threads: int, arguments: tuple[Any, ...], pointers: bool) -> None:
+    checked = CheckedPointer if pointers else CheckedArray
+    arguments = tuple(checked(value) if isinstance(value, View) else value for value in arguments)
+
+    with _one_launch_at_a_time:
+        # The simulator spins while it waits for its threads, and each turn lasts a whole switch interval.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(2e-5)
+        try:
+            cuda.jit(kernel)[blocks, threads](*arguments)
+        finally:
+            sys.setswitchinterval(interval)
