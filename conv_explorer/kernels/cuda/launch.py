@@ -4,8 +4,10 @@ Each kernel is compiled for one explicit signature per dtype, so that a launch n
 and one compilation serves every shape and layout.
 """
 
+import ctypes
 import warnings
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 import numba
@@ -30,7 +32,7 @@ def tuned(
         simulation.launch(kernel, blocks, threads, views + numbers, pointers=True)
         return
     if kernel not in _tuned:  # it is made for one dtype
-        _tuned[kernel] = _compiled(kernel, signature(views + numbers, pointers=True))
+        _tuned[kernel] = _with_quick_arguments(_compiled(kernel, signature(views + numbers, pointers=True)))
     _configured(_tuned[kernel], blocks, threads, queue.stream)(*[view.address for view in views], *numbers)
 
 
@@ -60,16 +62,30 @@ def _type_of(value: Any, pointers: bool) -> Any:
     return types.int32 if pointers else types.int64
 
 
-class _PointerAsInteger:
-    """Numba's built-in target can't pass a pointer, but a 64-bit integer is the same eight bytes."""
-
-    def prepare_args(self, kind: Any, value: Any, **_: Any) -> tuple[Any, Any]:
-        return types.uint64 if isinstance(kind, types.CPointer) else kind, value
-
-
 @cache
 def _compiled(kernel: Kernel, signature: tuple[Any, ...]) -> Any:
-    return cuda.jit(signature, max_registers=MAX_REGISTERS, extensions=[_PointerAsInteger()])(kernel)
+    return cuda.jit(signature, max_registers=MAX_REGISTERS)(kernel)
+
+
+def _with_quick_arguments(compiled: Any) -> Any:
+    """Replace the step that turns arguments into C values: the one private name of numba.cuda that we use.
+
+    Numba converts our fifty integers one by one on every launch, which takes longer than many a kernel,
+    and its built-in target can't pass a pointer.
+    """
+
+    def prepare(kind: Any, value: Any, stream: Any, afterwards: Any, values: list[Any]) -> None:
+        values.extend(_integers(value) if isinstance(value, tuple) else (ctypes.c_uint64(value),))
+
+    (overload,) = compiled.overloads.values()
+    overload._prepare_args = prepare
+    return compiled
+
+
+@lru_cache(maxsize=4096)
+def _integers(numbers: tuple[Any, ...]) -> tuple[ctypes.c_int32, ...]:
+    nested = (_integers(item) if isinstance(item, tuple) else (ctypes.c_int32(item),) for item in numbers)
+    return tuple(chain.from_iterable(nested))
 
 
 @lru_cache(maxsize=4096)

@@ -26,12 +26,12 @@ def queue(stream: int = 0, allocator: Callable[[int, np.dtype], View] | None = N
     """A queue on the current device, for the stream with this handle."""
     if SIMULATED:
         return Queue(cuda.stream(), simulation.MULTIPROCESSORS, allocator or allocate)
-    return Queue(*_stream_and_size(cuda.current_context(), stream), allocator or allocate)
+    return Queue(*_stream_and_size(cuda.get_current_device().id, stream), allocator or allocate)
 
 
 @lru_cache(maxsize=256)
-def _stream_and_size(context: Any, stream: int) -> tuple[Any, int]:
-    return cuda.external_stream(stream) if stream else 0, context.device.MULTIPROCESSOR_COUNT
+def _stream_and_size(device: int, stream: int) -> tuple[Any, int]:
+    return cuda.external_stream(stream) if stream else 0, cuda.gpus[device].MULTIPROCESSOR_COUNT
 
 
 def common_stream(arrays: Iterable[Any]) -> int:
