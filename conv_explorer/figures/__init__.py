@@ -1,0 +1,1 @@
+"""Pictures, and their export to files."""

@@ -1,0 +1,1 @@
+"""The public reports: they join data to text, HTML and figures."""
