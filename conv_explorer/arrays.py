@@ -9,6 +9,7 @@ import numpy as np
 
 from .algebra import OPERATORS
 from .geometry import Convolution, Geometry, Shape, choice, recall
+from .limits import check_size
 
 BACKENDS = ("auto", "reference", "cpu", "cuda", "torch")
 ALGORITHMS = ("auto", "direct")
@@ -23,10 +24,16 @@ class Options(NamedTuple):
     algorithm: str = "auto"
 
 
+_ALL_OPTIONS = {
+    (backend, algorithm): Options(backend, algorithm) for backend in BACKENDS for algorithm in ALGORITHMS
+}
+
 resolve = recall
 
 
 def parse_options(backend: str, algorithm: str) -> Options:
+    if type(backend) is str and type(algorithm) is str and (backend, algorithm) in _ALL_OPTIONS:
+        return _ALL_OPTIONS[backend, algorithm]
     return Options(choice("backend", backend, BACKENDS), choice("algorithm", algorithm, ALGORITHMS))
 
 
@@ -47,7 +54,7 @@ def primitive(
     bias: np.ndarray | None = None,
 ) -> np.ndarray:
     """One primitive on valid 4-D operands. The result is channels_last when an operand is."""
-    backend, dtype = kernels(options.backend), first.dtype.newbyteorder("=")
+    backend, dtype = kernels(options.backend), first.dtype
     shape = geometry.result_shape(name, first.shape, second.shape)
     out = _empty(shape, _summed_in(dtype), _is_channels_last(first) or _is_channels_last(second))
     if first.size == 0:
@@ -55,13 +62,13 @@ def primitive(
     else:
         bias = None if bias is None else _readable(bias)
         backend.run(name, _readable(first), _readable(second), out, geometry, bias, options.algorithm)
-    return out.astype(dtype, copy=False)
+    return _narrowed(out, dtype)
 
 
 def forward(
     conv: Convolution, input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, options: Options
 ) -> np.ndarray:
-    _check_dtypes(input=input, weight=weight, bias=bias)
+    check_dtypes(input=input, weight=weight, bias=bias)
     name = OPERATORS[conv.op]["output"].primitive
     output = primitive(name, _padded(conv, _batched(input)), weight, conv.geometry, options, bias)
     return output if conv.batched else output[0]
@@ -70,19 +77,19 @@ def forward(
 def grad_input(
     conv: Convolution, weight: np.ndarray, grad_output: np.ndarray, options: Options
 ) -> np.ndarray:
-    _check_dtypes(weight=weight, grad_output=grad_output)
+    check_dtypes(weight=weight, grad_output=grad_output)
     name = OPERATORS[conv.op]["grad_input"].primitive
     result = primitive(
         name, _readable(_batched(grad_output)), _readable(weight).conj(), conv.geometry, options
     )
-    result = _folded(conv, result).astype(weight.dtype.name, copy=False)
+    result = _narrowed(_folded(conv, result), weight.dtype)
     return result if conv.batched else result[0]
 
 
 def grad_weight(
     conv: Convolution, input: np.ndarray, grad_output: np.ndarray, options: Options, per_sample: bool
 ) -> np.ndarray:
-    _check_dtypes(input=input, grad_output=grad_output)
+    check_dtypes(input=input, grad_output=grad_output)
     step = OPERATORS[conv.op]["grad_weight"]
     operands = {"input": _padded(conv, _batched(input).conj()), "grad_output": _batched(grad_output)}
     x, y = operands[step.first], operands[step.second]
@@ -97,15 +104,15 @@ def grad_weight(
 
 
 def grad_bias(grad_output: np.ndarray, options: Options) -> np.ndarray:
-    _check_dtypes(grad_output=grad_output)
+    check_dtypes(grad_output=grad_output)
     y = _readable(_batched(grad_output))
     out = np.zeros(y.shape[1], y.dtype)
     if y.size:
         kernels(options.backend).channel_sum(y, out)
-    return out.astype(grad_output.dtype.name, copy=False)
+    return _narrowed(out, grad_output.dtype)
 
 
-def _check_dtypes(**operands: np.ndarray | None) -> None:
+def check_dtypes(**operands: np.ndarray | None) -> None:
     dtypes = {array.dtype for array in operands.values() if array is not None}
     if len(dtypes) > 1 or dtypes.pop() not in _NATIVE_DTYPES:
         refuse_dtypes({name: array.dtype.name for name, array in operands.items() if array is not None})
@@ -132,15 +139,28 @@ def _readable(array: np.ndarray) -> np.ndarray:
     return np.asarray(array).astype(_summed_in(array.dtype), copy=not array.flags.aligned)
 
 
+def _narrowed(result: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`result` in the operands' dtype. As in torch, a sum too large for float16 is silently infinite."""
+    if dtype.char != "e":
+        return result
+    with np.errstate(over="ignore"):
+        return result.astype(np.float16)
+
+
 def _batched(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 4 else array[None]
 
 
 def _is_channels_last(array: np.ndarray) -> bool:
-    return not array.flags.c_contiguous and array.transpose(0, 2, 3, 1).flags.c_contiguous
+    """Whether the channels lie closest together, also in a slice. An axis of size 1 has no say."""
+    if array.flags.c_contiguous or array.shape[1] == 1:
+        return False
+    steps = [abs(array.strides[axis]) for axis in (1, 3, 2, 0) if array.shape[axis] > 1]
+    return array.shape[2:] != (1, 1) and steps[0] > 0 and steps == sorted(steps)
 
 
 def _empty(shape: Shape, dtype: np.dtype, channels_last: bool) -> np.ndarray:
+    check_size(shape, dtype.itemsize)
     n, c, h, w = shape
     return np.empty((n, h, w, c), dtype).transpose(0, 3, 1, 2) if channels_last else np.empty(shape, dtype)
 
@@ -148,9 +168,12 @@ def _empty(shape: Shape, dtype: np.dtype, channels_last: bool) -> np.ndarray:
 def _padded(conv: Convolution, input: np.ndarray) -> np.ndarray:
     if conv.padding_mode == "zeros":
         return input
-    rows, cols = conv.border(0), conv.border(1)
-    padded = _empty((*input.shape[:2], len(rows), len(cols)), input.dtype, _is_channels_last(input))
-    padded[...] = input.take(rows, axis=2).take(cols, axis=3)
+    padded = _empty(conv.padded_shape, input.dtype, _is_channels_last(input))
+    (top, _), (left, _), (height, width) = *conv.padding, input.shape[2:]
+    padded[:, :, top : top + height, left : left + width] = input
+    for axis, lines in enumerate((padded[..., left : left + width].swapaxes(0, 2), padded.swapaxes(0, 3))):
+        border, sources = _copies(conv, axis)
+        lines[border] = lines[sources]
     return padded
 
 
@@ -158,14 +181,16 @@ def _folded(conv: Convolution, padded: np.ndarray) -> np.ndarray:
     """The gradient of `_padded`: each border cell's gradient goes to the cell that it copies."""
     if conv.padding_mode == "zeros":
         return padded
-    result = padded
-    for axis in (0, 1):
-        before, size = conv.padding[axis][0], conv.input_shape[2 + axis]
-        lines = np.moveaxis(result, 2 + axis, 0)
-        inner = lines[before : before + size]
-        for position, source in enumerate(conv.border(axis)):
-            if position != before + source:
-                with np.errstate(all="ignore"):
-                    inner[source] += lines[position]
-        result = np.moveaxis(inner, 0, 2 + axis)
-    return result.copy(order="K")
+    (top, _), (left, _), (height, width) = *conv.padding, conv.input_shape[2:]
+    for axis, lines in enumerate((padded.swapaxes(0, 2), padded[:, :, top : top + height].swapaxes(0, 3))):
+        with np.errstate(all="ignore"):
+            for position, source in zip(*_copies(conv, axis), strict=True):
+                lines[source] += lines[position]
+    return padded[:, :, top : top + height, left : left + width].copy(order="K")
+
+
+def _copies(conv: Convolution, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis of the padded input: the positions of the border, and those that they copy."""
+    before, size = conv.padding[axis][0], conv.input_shape[2 + axis]
+    border = np.r_[:before, before + size : conv.padded_shape[2 + axis]]
+    return border, before + conv.source(axis, border)

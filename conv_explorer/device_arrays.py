@@ -67,9 +67,7 @@ class _Call:
 
     def __init__(self, options: Options, **arrays: Any) -> None:
         if options.backend not in ("auto", "cuda"):
-            raise TypeError(
-                f"backend={options.backend!r} doesn't take CUDA arrays; pass backend='auto'"
-            )
+            raise TypeError(f"backend={options.backend!r} doesn't take CUDA arrays; pass backend='auto'")
         arrays = {name: array for name, array in arrays.items() if array is not None}
         self.views = {name: memory.view_of(array) for name, array in arrays.items()}
         refuse_dtypes({name: view.dtype.name for name, view in self.views.items()})

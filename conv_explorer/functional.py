@@ -41,7 +41,7 @@ def conv2d(
     array([[[10., 21.],
             [43., 54.]]])
     """
-    host = host_of(input=input, weight=weight)
+    host = host_of(input=input, weight=weight, bias=bias)
     conv = host.resolve(
         "conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode
     )
@@ -69,7 +69,7 @@ def conv_transpose2d(
     >>> conv_transpose2d(np.array([[[1.0, 2.0]]]), np.array([[[[1.0, 10.0, 100.0]]]]), stride=2)
     array([[[  1.,  10., 102.,  20., 200.]]])
     """
-    host = host_of(input=input, weight=weight)
+    host = host_of(input=input, weight=weight, bias=bias)
     conv = host.resolve(
         "conv_transpose2d", input.shape, weight.shape, stride, padding, dilation, groups, output_padding
     )
@@ -86,27 +86,29 @@ def _forward(
     rules: Any,
 ) -> Any:
     if bias is not None:
-        host_of(input=input, bias=bias)
         conv.check_bias(bias.shape)
     if rules is None:
         return host.forward(conv, input, weight, bias, options)
     if host is arrays:
         raise TypeError("rules change what autograd does, so they need tensors, but got NumPy arrays")
-    from .autograd import ruled
+    import conv_explorer.autograd.ruled as ruled
 
     return ruled.forward(conv, input, weight, bias, options, rules)
 
 
-def host_of(**operands: object) -> ModuleType:
+def host_of(*, bias: object = None, **operands: object) -> ModuleType:
     """The module that computes on these operands: `arrays`, `autograd.tensors` or `device_arrays`."""
-    if all(isinstance(operand, np.ndarray) for operand in operands.values()):
+    if bias is not None:
+        operands["bias"] = bias
+    kinds = set(map(_kind, operands.values()))
+    kind = kinds.pop() if len(kinds) == 1 else None
+    if kind == "array":
         return arrays
-    torch = sys.modules.get("torch")
-    if torch is not None and all(isinstance(operand, torch.Tensor) for operand in operands.values()):
-        from .autograd import tensors
+    if kind == "tensor":
+        import conv_explorer.autograd.tensors as tensors  # a microsecond quicker than the relative form
 
         return tensors
-    if all(map(_is_device_array, operands.values())):
+    if kind == "device array":
         from . import device_arrays
 
         return device_arrays
@@ -114,9 +116,12 @@ def host_of(**operands: object) -> ModuleType:
     raise TypeError(f"the operands must be all NumPy arrays or all tensors (or all CUDA arrays), but {found}")
 
 
-def _is_device_array(operand: object) -> bool:
-    """CUDA tensors have the interface too. The simulator's arrays have only Numba's mark."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(operand, torch.Tensor):
-        return False
-    return hasattr(operand, "__cuda_array_interface__") or hasattr(operand, "__cuda_ndarray__")
+def _kind(operand: object) -> str | None:
+    # Whoever holds a tensor has imported torch.
+    if isinstance(operand, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return "tensor"
+    if isinstance(operand, np.ndarray):
+        return "array"
+    # The CUDA simulator's arrays have only Numba's mark.
+    on_device = hasattr(operand, "__cuda_array_interface__") or hasattr(operand, "__cuda_ndarray__")
+    return "device array" if on_device else None

@@ -10,7 +10,6 @@ from ..geometry import Convolution, Shape
 from . import primitives, tensors
 from .launch import Task
 
-OPERANDS = ("input", "weight", "bias")
 _SAME: Any = object()  # not replaced; None would mean "without a bias"
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..arrays import Options, kernels
 from ..geometry import Geometry, Shape
+from ..limits import check_size
 from . import private
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -27,7 +28,7 @@ class Task(NamedTuple):
 def empty(like: Tensor, shape: Shape, channels_last: bool) -> Tensor:
     if channels_last:
         return torch.empty(*shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
-    return torch.empty(*shape, dtype=like.dtype, device=like.device)
+    return like.new_empty(*shape)
 
 
 @private.never_compiled
@@ -37,10 +38,12 @@ def run(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tenso
             first.dtype
         )
     primitive, geometry, (backend, algorithm), channels_last = task
-    out = empty(first, geometry.result_shape(primitive, first.shape, second.shape), channels_last)
+    shape, on_host = geometry.result_shape(primitive, first.shape, second.shape), first.is_cpu
+    check_size(shape, first.itemsize, on_host)
+    out = empty(first, shape, channels_last)
     if first.numel() == 0:
         return out.zero_()
-    if first.is_cpu:
+    if on_host:
         operands = _array(first), _array(second), _array(out)
         biases = None if bias is None else _array(bias)
         kernels(backend).run(primitive, *operands, geometry, biases, algorithm, torch.get_num_threads())
@@ -53,7 +56,7 @@ def run(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tenso
 def channel_sum(y: Tensor, backend: str) -> Tensor:
     if y.dtype in HALF_TYPES:
         return channel_sum(y.float(), backend).to(y.dtype)
-    out = empty(y, (y.shape[1],), channels_last=False)
+    out = y.new_empty(y.shape[1])
     if y.numel() == 0:
         return out.zero_()
     if y.is_cpu:

@@ -32,6 +32,10 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
     if task.options.backend == "torch":
         return aten.run(task, first, second, bias)
     if not private.is_plain(first, second, bias):
+        if torch.jit.is_tracing():
+            raise NotImplementedError(
+                "torch.jit.trace can't record conv_explorer's kernels; use torch.export"
+            )
         rows, cols, groups = task.geometry
         return OPERATORS[task.primitive](
             first, second, bias, [*rows], [*cols], groups, *task.options, task.channels_last
@@ -142,7 +146,19 @@ def _task(name: str, rows: Any, cols: Any, groups: int, backend: str, algorithm:
 
 @private.never_compiled
 def _kernel(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    return launch.run(_task(name, *settings), first, second, bias)
+    """A recorded graph can be run on other tensors than it was made for, and kernels check nothing."""
+    task = _task(name, *settings)
+    operands = [first, second] if bias is None else [first, second, bias]
+    if not (
+        task.geometry.fits(name, first.shape, second.shape)
+        and (bias is None or bias.shape == task.geometry.result_shape(name, first.shape, second.shape)[1:2])
+        and len({(operand.dtype, operand.device) for operand in operands}) == 1
+    ):
+        found = ", ".join(
+            f"{tuple(operand.shape)} {operand.dtype} on {operand.device}" for operand in operands
+        )
+        raise RuntimeError(f"this {name} was recorded for other operands than {found}: {task.geometry}")
+    return launch.run(task, first, second, bias)
 
 
 def _fake(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:

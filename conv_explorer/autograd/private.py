@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
@@ -64,7 +65,7 @@ def is_plain(*tensors: torch.Tensor | None) -> bool:
     Transforms, tracers, modes, lazy views and exotic layouts all announce themselves by a dispatch key,
     on the thread or on a tensor.
     """
-    if torch.compiler.is_dynamo_compiling() or _has_function_mode() or _is_profiling():
+    if is_dynamo_compiling() or _has_function_mode() or _is_profiling():
         return False
     keys = _keys_of_thread().raw_repr()
     for tensor in tensors:
@@ -93,7 +94,7 @@ def wanted(ctx: Any) -> list[bool]:
     `needs_input_grad` also counts those that `autograd.grad` or `backward(inputs=...)` did not ask for.
     """
     needed = list(ctx.needs_input_grad[:3])
-    if torch.compiler.is_dynamo_compiling() or not hasattr(ctx, "next_functions"):
+    if is_dynamo_compiling() or not hasattr(ctx, "next_functions"):
         return needed
     for position, (node, _) in enumerate(ctx.next_functions[:3]):
         # torch declines to answer for a leaf that was asked for, and outside a backward.

@@ -11,9 +11,10 @@ from torch.autograd.forward_ad import unpack_dual
 from ..arrays import Options
 from ..geometry import Convolution
 from . import primitives, private, tensors
-from .call import OPERANDS, Call, Site
+from .call import Call, Site
 from .rules import STOCK_READS, Rules, check_rules, pieces
 from .saving import Saved
+from .tensors import OPERANDS
 
 
 def forward(
@@ -23,7 +24,7 @@ def forward(
     check_rules(rules)
     if not pieces(rules):
         return tensors.forward(conv, input, weight, bias, options)
-    input, weight, bias = tensors.checked(input=input, weight=weight, bias=bias)
+    input, weight, bias = tensors.checked(OPERANDS, input, weight, bias)
     input = tensors.batched(input)
     inner, padded = _as_torch_takes_it(conv, input)
     site = Site(inner, tensors.task_of(inner, "output", options, input, weight), input.dtype, input.device)

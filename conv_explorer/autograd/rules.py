@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .call import OPERANDS, Call
+from .call import Call
+from .tensors import OPERANDS
 
 # Each gradient, in the order of OPERANDS, and the operands that its stock piece reads.
 STOCK_READS = {"grad_input": ("weight",), "grad_weight": ("input",), "grad_bias": ()}

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from . import private
-from .call import OPERANDS, Site
+from .call import Site
 from .rules import STOCK_READS, Rules, reads
+from .tensors import OPERANDS
 
 
 class Saved:

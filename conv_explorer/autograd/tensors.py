@@ -5,27 +5,30 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import geometry
 from ..algebra import OPERATORS
 from ..arrays import Options, refuse_dtypes
 from ..geometry import Convolution
+from ..limits import check_size
 from . import batching, primitives, private
 from .launch import Task
 
+OPERANDS = ("input", "weight", "bias")
 AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 DTYPES = (*AUTOCAST_TYPES, torch.float64, torch.complex64, torch.complex128, torch.int64)
 
 
 def resolve(*call: Any) -> Convolution:
     """`geometry.resolve`, remembered unless the compiler has to see how the sizes are derived."""
-    return (geometry.resolve if torch.compiler.is_dynamo_compiling() else geometry.recall)(*call)
+    return geometry.resolve(*call) if is_dynamo_compiling() else geometry.recall(*call)
 
 
 def forward(
     conv: Convolution, input: Tensor, weight: Tensor, bias: Tensor | None, options: Options
 ) -> Tensor:
-    input, weight, bias = checked(input=input, weight=weight, bias=bias)
+    input, weight, bias = checked(OPERANDS, input, weight, bias)
     input = batched(input)
     task = task_of(conv, "output", options, input, weight)
     output = primitives.apply(task, padded(conv, input), weight, bias)
@@ -33,7 +36,7 @@ def forward(
 
 
 def grad_input(conv: Convolution, weight: Tensor, grad_output: Tensor, options: Options) -> Tensor:
-    weight, grad_output = checked(weight=weight, grad_output=grad_output)
+    weight, grad_output = checked(("weight", "grad_output"), weight, grad_output)
     grad_output = batched(grad_output)
     task = task_of(conv, "grad_input", options, grad_output, weight)
     result = _folded(conv, primitives.apply(task, grad_output, weight.conj()))
@@ -43,7 +46,7 @@ def grad_input(conv: Convolution, weight: Tensor, grad_output: Tensor, options: 
 def grad_weight(
     conv: Convolution, input: Tensor, grad_output: Tensor, options: Options, per_sample: bool
 ) -> Tensor:
-    input, grad_output = checked(input=input, grad_output=grad_output)
+    input, grad_output = checked(("input", "grad_output"), input, grad_output)
     input, grad_output = batched(input), batched(grad_output)
     task = task_of(conv, "grad_weight", options, input, grad_output)
     return weight_gradient(conv.op, task, padded(conv, input), grad_output, per_sample and conv.batched)
@@ -59,7 +62,7 @@ def weight_gradient(op: str, task: Task, input: Tensor, grad_output: Tensor, per
 
 
 def grad_bias(grad_output: Tensor, options: Options) -> Tensor:
-    _check(grad_output=grad_output)
+    _check(("grad_output",), (grad_output,))
     return primitives.channel_sum(batched(grad_output), options.backend)
 
 
@@ -68,12 +71,12 @@ def task_of(conv: Convolution, result: str, options: Options, first: Tensor, sec
     return Task(OPERATORS[conv.op][result].primitive, conv.geometry, options, channels_last)
 
 
-def checked(**operands: Tensor | None) -> Any:
-    """The operands after autocast, if they can meet in one kernel."""
+def checked(names: tuple[str, ...], *operands: Any) -> Any:
+    """The operands after autocast, if they can meet in one kernel. Any but the first may be None."""
     if private.is_autocasting():
-        operands = {name: None if tensor is None else _autocast(tensor) for name, tensor in operands.items()}
-    _check(**operands)
-    return operands.values()
+        operands = tuple(None if tensor is None else _autocast(tensor) for tensor in operands)
+    _check(names, operands)
+    return operands
 
 
 def is_autocast(device: torch.device) -> bool:
@@ -86,19 +89,26 @@ def _autocast(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _check(**operands: Any) -> None:
-    first = next(iter(operands.values()))
-    dtype, device = first.dtype, first.device
+def _check(names: tuple[str, ...], operands: tuple[Any, ...]) -> None:
+    dtype, device = operands[0].dtype, operands[0].device
+    for tensor in operands:
+        if tensor is not None and (
+            tensor.dtype != dtype
+            or tensor.device != device
+            or tensor.layout != torch.strided
+            or dtype not in DTYPES
+        ):
+            _refuse({name: t for name, t in zip(names, operands, strict=True) if t is not None})
+
+
+def _refuse(operands: dict[str, Tensor]) -> None:
     for name, tensor in operands.items():
-        if tensor is None:
-            continue
         if tensor.layout != torch.strided:
             raise NotImplementedError(f"{name} must be a dense tensor, but has layout {tensor.layout}")
-        if tensor.device != device:
-            found = ", ".join(f"{name} is on {t.device}" for name, t in operands.items() if t is not None)
-            raise RuntimeError(f"the operands must be on one device, but {found}")
-        if tensor.dtype != dtype or dtype not in DTYPES:
-            refuse_dtypes({name: str(t.dtype)[6:] for name, t in operands.items() if t is not None})
+    if len({tensor.device for tensor in operands.values()}) > 1:
+        found = ", ".join(f"{name} is on {tensor.device}" for name, tensor in operands.items())
+        raise RuntimeError(f"the operands must be on one device, but {found}")
+    refuse_dtypes({name: str(tensor.dtype).removeprefix("torch.") for name, tensor in operands.items()})
 
 
 def batched(tensor: Tensor) -> Tensor:
@@ -123,6 +133,8 @@ def padded(conv: Convolution, input: Tensor) -> Tensor:
     if conv.padding_mode == "zeros":
         return input
     rows, cols = conv.padding
+    if private.is_plain(input):
+        check_size(conv.padded_shape, input.itemsize, input.is_cpu)
     # Autocast runs some kinds of padding in float32.
     return F.pad(input, (*cols, *rows), conv.padding_mode).to(input.dtype)
 

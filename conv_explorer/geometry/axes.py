@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..algebra import PRIMITIVES
 from .settings import Shape
 
 
@@ -52,3 +53,17 @@ class Geometry(NamedTuple):
         if primitive == "scatter":
             return (first[0], second[1] * groups, rows.x_size, cols.x_size)
         return (second[1], first[1] // groups, rows.kernel, cols.kernel)
+
+    def fits(self, primitive: str, first: Shape, second: Shape) -> bool:
+        """Whether operands of these shapes are the ones that this geometry describes."""
+        if len(first) != 4 or len(second) != 4:
+            return False
+        rows, cols, groups = self
+        result = self.result_shape(primitive, first, second)
+        sides = dict(zip(PRIMITIVES[primitive], (first, second, result), strict=True))
+        batch, (m, c) = first[0], sides["w"][:2]
+        return m % groups == 0 and sides == {
+            "x": (batch, c * groups, rows.x_size, cols.x_size),
+            "w": (m, c, rows.kernel, cols.kernel),
+            "y": (batch, m, rows.y_size, cols.y_size),
+        }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..algebra import OPERATORS
 from .axes import Axis, Geometry
-from .settings import PADDING_MODES, Pair, Shape, choice, integer, pair
+from .settings import PADDING_MODES, Pair, Shape, choice, entries, integer, pair
 
 AXIS_NAMES = ("height", "width")
 
@@ -27,6 +27,11 @@ class Convolution(NamedTuple):
     padding_mode: str
     output_padding: Pair
 
+    @property
+    def padded_shape(self) -> Shape:
+        """Under a padding mode: the shape of the padded input."""
+        return (*self.input_shape[:2], self.geometry.rows.x_size, self.geometry.cols.x_size)
+
     def border(self, axis: int) -> list[int]:
         """Under a padding mode: the input position that each position of the padded input copies.
 
@@ -37,12 +42,7 @@ class Convolution(NamedTuple):
 
     def source(self, axis: int, position: Any) -> Any:
         """One entry of `border`, or many for an array or a tensor of positions."""
-        i, last = position - self.padding[axis][0], self.input_shape[2 + axis] - 1
-        if self.padding_mode == "reflect":
-            return last - abs(last - abs(i))
-        if self.padding_mode == "replicate":
-            return (abs(i) - abs(i - last) + last) // 2  # i, clamped to 0..last
-        return i % (last + 1)
+        return border_source(position - self.padding[axis][0], self.input_shape[2 + axis], self.padding_mode)
 
     def check_bias(self, shape: Shape) -> None:
         if tuple(shape) != (self.output_shape[1],):
@@ -58,6 +58,16 @@ class Convolution(NamedTuple):
                 f"grad_output has shape {tuple(shape)}, but with these settings the output of "
                 f"{self.op} has shape {expected}"
             )
+
+
+def border_source(position: Any, size: int, padding_mode: str) -> Any:
+    """The position that a padding mode copies to `position`, which may lie outside `range(size)`."""
+    last = size - 1
+    if padding_mode == "reflect":
+        return last - abs(last - abs(position))
+    if padding_mode == "replicate":  # a clamp, in operations that ints, arrays and tensors share
+        return (abs(position) - abs(position - last) + last) // 2
+    return position % size
 
 
 def resolve(
@@ -78,18 +88,19 @@ def resolve(
     """
     transposed = choice("op", op, OPERATORS) == "conv_transpose2d"
     choice("padding_mode", padding_mode, ("zeros",) if transposed else PADDING_MODES)
+    _check_types(transposed, padding, stride=stride, dilation=dilation, output_padding=output_padding)
+    groups = integer("groups", groups)
     strides, dilations = pair("stride", stride, 1), pair("dilation", dilation, 1)
     extra = pair("output_padding", output_padding, 0)
     if not transposed and extra != (0, 0):
         raise TypeError(f"output_padding belongs to conv_transpose2d, but conv2d got {output_padding!r}")
-    groups = integer("groups", groups)
     input_shape, weight_shape = tuple(input_shape), tuple(weight_shape)
     channels = _output_channels(transposed, input_shape, weight_shape, groups)
     batched = len(input_shape) == 4
     if not batched:
         input_shape = (1, *input_shape)
     spans = [dilations[a] * (weight_shape[2 + a] - 1) + 1 for a in (0, 1)]
-    pads = _padding(transposed, padding, strides, spans)
+    pads = _padding(padding, strides, spans)
 
     axes = []
     for a, name in enumerate(AXIS_NAMES):
@@ -124,13 +135,28 @@ def recall(op: str, input_shape: Shape, weight_shape: Shape, *settings: Any) -> 
 
     Nothing else may be a key: True and 1.0 equal 1 but are refused, and a tensor can change.
     """
-    for value in (*input_shape, *weight_shape, *settings):
+    for value in settings:
         kind = type(value)
         if kind is int or kind is str:
             continue
         if kind is not tuple or len(value) != 2 or type(value[0]) is not int or type(value[1]) is not int:
-            return resolve(op, input_shape, weight_shape, *settings)
-    return _remembered(op, input_shape, weight_shape, *settings)
+            break
+    else:
+        try:
+            return _remembered(op, input_shape, weight_shape, *settings)
+        except TypeError:
+            pass  # symbolic sizes have no hash; any other cause comes up again below
+    return resolve(op, input_shape, weight_shape, *settings)
+
+
+def _check_types(transposed: bool, padding: Any, **settings: Any) -> None:
+    """As in torch, a setting of the wrong type is reported before any wrong value."""
+    for name, value in settings.items():
+        entries(name, value)
+    if not isinstance(padding, str):
+        entries("padding", padding)
+    elif transposed:
+        raise TypeError(f"padding of conv_transpose2d must be an int or a pair of ints, but got {padding!r}")
 
 
 def _output_channels(transposed: bool, input_shape: Shape, weight_shape: Shape, groups: int) -> int:
@@ -160,12 +186,10 @@ def _output_channels(transposed: bool, input_shape: Shape, weight_shape: Shape, 
     return channels
 
 
-def _padding(transposed: bool, padding: Any, strides: Pair, spans: list[int]) -> tuple[Pair, Pair]:
+def _padding(padding: Any, strides: Pair, spans: list[int]) -> tuple[Pair, Pair]:
     if not isinstance(padding, str):
         rows, cols = pair("padding", padding, 0)
         return (rows, rows), (cols, cols)
-    if transposed:
-        raise TypeError(f"padding of conv_transpose2d must be an int or a pair of ints, but got {padding!r}")
     if padding == "valid":
         return (0, 0), (0, 0)
     if padding != "same":

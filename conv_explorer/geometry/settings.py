@@ -22,7 +22,7 @@ def choice(name: str, value: Any, valid: Collection[str]) -> str:
 
 def integer(name: str, value: Any, expected: str = "an int") -> int:
     """`value` as an int. NumPy ints and 0-d tensors count; bools, floats and ndarrays do not."""
-    if type(value) is int:
+    if type(value) is int or type(value).__name__ == "SymInt":  # a size that torch keeps symbolic
         return value
     refused = isinstance(value, bool) or type(value).__name__ == "ndarray"
     if not refused and "bool" not in str(getattr(value, "dtype", "")):
@@ -33,14 +33,18 @@ def integer(name: str, value: Any, expected: str = "an int") -> int:
     raise TypeError(f"{name} must be {expected}, but got {value!r} of type {type(value).__name__}")
 
 
+def entries(name: str, value: Any) -> list[int]:
+    items = value if isinstance(value, (tuple, list)) else (value,)
+    return [integer(name, item, "an int or a sequence of 1 or 2 ints") for item in items]
+
+
 def pair(name: str, value: Any, minimum: int) -> Pair:
     """One value for both axes, or one each.
 
     >>> pair("stride", 2, minimum=1), pair("stride", [2, 3], minimum=1)
     ((2, 2), (2, 3))
     """
-    items = value if isinstance(value, (tuple, list)) else (value,)
-    numbers = [integer(name, item, "an int or a sequence of 1 or 2 ints") for item in items]
+    numbers = entries(name, value)
     if len(numbers) not in (1, 2):
         raise RuntimeError(f"{name} must have 1 or 2 entries, but got {value!r}")
     if min(numbers) < minimum:
