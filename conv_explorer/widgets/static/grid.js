@@ -1,0 +1,262 @@
+// One plane of a panel on the page: numbers where they fit, else colours, and a canvas for thousands.
+
+import { button, cellText, clamp, el, fill, indexField, pairHue, range } from "./dom.js";
+import { cssColour, heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
+import { MISMATCH, NO_CELL } from "./panel.js";
+
+const MOST_ELEMENTS = 1400; // cells that are elements of their own; lighting more would miss a frame
+const MOST_NUMBERED = 99; // a longer number doesn't fit the corner of a cell
+const LEAD_LETTERS = { x: ["n", "c"], y: ["n", "m"], w: ["m", "c"] };
+
+export class Grid {
+  /** `listener` hears `point`, `leave`, `pin`, `key`, `edit` and `open`, each with this grid first. */
+  constructor(panel, listener, memory = {}) {
+    Object.assign(this, { panel, listener, lit: [], memory });
+    const extent = String([panel.extent(0), panel.extent(1)]);
+    if (memory.extent !== extent) Object.assign(memory, { extent, zoom: 1, corner: [-Infinity, -Infinity] });
+    this.head = el("figcaption");
+    this.foot = el("div", { class: "ce-foot" });
+    this.body = el("div", {
+      class: "ce-grid",
+      tabindex: listener && 0,
+      role: "group",
+      "aria-label": `${panel.title}; arrow keys move`,
+      "data-focus": `grid ${panel.number}`,
+    });
+    this.node = el("figure", { class: "ce-panel", "data-panel": panel.title }, this.head, this.body, this.foot);
+    if (listener) this.listen();
+  }
+
+  listen() {
+    const { body, listener } = this;
+    const at = (action) => (event) => {
+      const cell = this.cellUnder(event);
+      if (cell && event.target.tagName !== "INPUT") action(...cell);
+    };
+    const point = at((row, col) => listener.point(this, row, col));
+    body.addEventListener("mouseover", point);
+    body.addEventListener("mousemove", (event) => (event.buttons === 1 && this.grip ? this.drag(event) : point(event)));
+    body.addEventListener("mouseleave", () => listener.leave(this));
+    body.addEventListener("mousedown", (event) => {
+      this.grip = this.memory.zoom > 1 && { x: event.clientX, y: event.clientY, corner: this.memory.corner };
+    });
+    body.addEventListener("click", at((row, col) => this.grip?.moved || listener.pin(this, row, col)));
+    body.addEventListener("dblclick", at((row, col) => this.edit(row, col)));
+    body.addEventListener("keydown", (event) => event.target === body && listener.key(this, event));
+    const wheel = (event) => {
+      if (!event.ctrlKey) return;
+      event.preventDefault();
+      this.zoomBy(event.deltaY < 0 ? 1.5 : 1 / 1.5, this.cellUnder(event));
+    };
+    body.addEventListener("wheel", wheel, { passive: false });
+  }
+
+  cellUnder(event) {
+    if (this.cells) return event.target.position;
+    const box = this.body.getBoundingClientRect();
+    const along = (lines, share) => lines[clamp(Math.floor(share * lines.length), 0, lines.length - 1)];
+    return [along(this.rows, (event.clientY - box.top) / box.height), along(this.cols, (event.clientX - box.left) / box.width)];
+  }
+
+  drag(event) {
+    const box = this.body.getBoundingClientRect(), { x, y, corner } = this.grip;
+    const down = Math.round(((y - event.clientY) / box.height) * this.rows.length);
+    const across = Math.round(((x - event.clientX) / box.width) * this.cols.length);
+    if (!down && !across && !this.grip.moved) return;
+    this.grip.moved = true;
+    this.moveTo([corner[0] + down, corner[1] + across]);
+  }
+
+  zoomBy(factor, centre) {
+    centre ??= this.centre();
+    this.memory.zoom = clamp(this.memory.zoom * factor, 1, Math.max(this.longest() / 6, 1));
+    this.centreOn(...centre);
+  }
+
+  centreOn(row, col) {
+    this.moveTo([row, col].map((position, axis) => position - Math.floor(this.span(axis) / 2)));
+  }
+
+  moveTo(corner) {
+    this.memory.corner = corner;
+    this.draw(this.planes);
+    this.light(this.lit);
+  }
+
+  /** The middle of what is lit, or else of what is in view. */
+  centre() {
+    const { rows, cols } = this.lit.findLast((patch) => patch.rows.length && patch.cols.length) ?? this;
+    return [rows[rows.length >> 1], cols[cols.length >> 1]];
+  }
+
+  reveal(row, col) {
+    if (this.memory.zoom > 1 && !(this.rows.includes(row) && this.cols.includes(col))) this.centreOn(row, col);
+  }
+
+  longest() {
+    return Math.max(...[0, 1].map((axis) => this.panel.extent(axis)).map(([from, to]) => to - from));
+  }
+
+  span(axis) {
+    const [from, to] = this.panel.extent(axis);
+    return Math.min(to - from, Math.ceil(this.longest() / this.memory.zoom));
+  }
+
+  draw(planes) {
+    const { panel, memory } = this, lead = panel.lead(planes);
+    [this.rows, this.cols] = [0, 1].map((axis) => {
+      const [from, to] = panel.extent(axis), first = clamp(memory.corner[axis], from, to - this.span(axis));
+      return range(first, first + this.span(axis));
+    });
+    memory.corner = [this.rows[0], this.cols[0]];
+    Object.assign(this, { planes, lead, touched: [], cells: null });
+    const { rows, cols } = this, values = [];
+    for (const row of rows) for (const col of cols) values.push(panel.value(lead, row, col));
+    const scale = heatScale(values), isFew = values.length <= MOST_ELEMENTS;
+    const letters = isFew ? Math.max(...values.map((value) => cellText(value).length)) : Infinity;
+    const room = (panel.side ? [20, 10] : [40, 18])[letters > 3 ? 1 : 0];
+    const hasNumbers = isFew && cols.length <= room && rows.length <= 2 * room;
+    const isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
+    const isMap = !hasNumbers || memory.zoom > 1;
+
+    this.body.className = `ce-grid ${hasNumbers ? "ce-numbers" : "ce-colours"}`;
+    this.body.classList.toggle("ce-shaded", isShaded);
+    this.body.classList.toggle("ce-map", isMap);
+    this.body.classList.toggle("ce-wide", letters > 3);
+    this.body.classList.toggle("ce-matrix", !panel.side);
+    this.body.style.cssText = `--rows: ${rows.length}; --cols: ${cols.length}; --side: ${Math.max(rows.length, cols.length)}`;
+    this.width = isMap ? 8 : cols.length * (letters > 3 ? 1.3 : 1);
+    const position = (at) => [rows[Math.floor(at / cols.length)], cols[at % cols.length]];
+    const isWrong = (at) => panel.marks?.at(lead, ...position(at)) === MISMATCH;
+    if (isFew) {
+      this.cells = values.map((value, at) => {
+        const cell = this.cellElement(...position(at), hasNumbers ? cellText(value) : "", isWrong(at));
+        if (isShaded && !cell.classList.contains("ce-ghost")) {
+          cell.style.backgroundColor = cssColour(heatColour(value, scale), hasNumbers ? 0.6 : 1);
+        }
+        return cell;
+      });
+      fill(this.body, this.cells);
+    } else {
+      const ink = (getComputedStyle(this.body).color.match(/[\d.]+/g) ?? [0, 0, 0]).slice(0, 3);
+      const colour = (at) => (isWrong(at) ? [...ink, 255] : heatColour(values[at], scale));
+      this.veil = el("div", { class: "ce-veil" });
+      fill(this.body, heatCanvas(rows.length, cols.length, colour), this.veil);
+    }
+    this.drawHead();
+    const zoom = (sign, name, factor) => button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
+    fill(
+      this.foot,
+      isShaded && !(panel.shaded && hasNumbers) && heatKey(values, scale),
+      isMap && [zoom("+", "Zoom in", 2), zoom("−", "Zoom out", 1 / 2)],
+      (memory.zoom > 1 || panel.isCropped) && el("span", {}, `rows ${rows[0]}…${rows.at(-1)}, columns ${cols[0]}…${cols.at(-1)}`),
+    );
+  }
+
+  drawHead() {
+    const { panel, lead } = this, letters = LEAD_LETTERS[panel.side] ?? [];
+    const fields = letters.map((letter, axis) => {
+      const open = (index) => this.listener.open(this, lead.with(axis, index));
+      return panel.shape[axis] > 1 && indexField(`${letter} of ${panel.number}`, lead[axis], panel.shape[axis], open);
+    });
+    const shape = panel.ids ? panel.shape.slice(2) : panel.scene.shapes[panel.tensor];
+    const title = el("span", {}, el("b", {}, panel.title), " ", el("small", {}, shape.join("×")));
+    fill(this.head, title, fields.some(Boolean) && el("span", {}, fields));
+  }
+
+  cellElement(row, col, text, isWrong) {
+    const { panel, lead } = this, id = panel.id(lead, row, col), isPadding = panel.isPadding(row, col);
+    const classes = ["ce-cell", ...panel.notesAt(row, col).map((note) => `ce-${note.kind}`)];
+    if (isPadding || id === NO_CELL) classes.push("ce-ghost");
+    if (isWrong) classes.push("ce-wrong");
+    if (row > this.rows[0] && row % panel.tiles[0] === 0) classes.push("ce-tile-top");
+    if (col > this.cols[0] && col % panel.tiles[1] === 0) classes.push("ce-tile-left");
+    const isItself = this.listener && !panel.ids && !isPadding;
+    const names = isItself ? { "data-tensor": panel.tensor, "data-index": panel.index(lead, row, col).join() } : {};
+    const cell = el("div", { class: classes.join(" "), ...names }, id === NO_CELL ? "" : text);
+    return Object.assign(cell, { position: [row, col], plainClass: cell.className });
+  }
+
+  cellAt(row, col) {
+    const r = row - this.rows[0], c = col - this.cols[0];
+    return r >= 0 && c >= 0 && r < this.rows.length && c < this.cols.length ? this.cells?.[r * this.cols.length + c] : undefined;
+  }
+
+  /** Each patch is `{kind, rows, cols}`, and may have `number(place)`: the term of each of its cells. */
+  light(patches) {
+    this.lit = patches;
+    this.body.classList.toggle("ce-has-lit", patches.some((patch) => patch.kind === "lit" && patch.rows.length));
+    if (!this.cells) return this.lightCanvas(patches);
+    for (const cell of this.touched.splice(0)) {
+      cell.className = cell.plainClass;
+      delete cell.dataset.pair;
+    }
+    const { panel } = this;
+    for (const { kind, rows, cols, number } of patches) {
+      // A copy in the padding lights the cell that it copies too.
+      const inView = (lines, axis, shown) =>
+        lines
+          .map((line, at) => ({ at, lines: [line, panel.source(axis, line)] }))
+          .filter(({ lines }) => lines.some((line) => line >= shown[0] && line <= shown.at(-1)));
+      const across = inView(cols, 1, this.cols);
+      for (const r of inView(rows, 0, this.rows)) {
+        for (const c of across) {
+          const term = number?.(r.at * cols.length + c.at), shown = number && term === undefined ? "met" : kind;
+          this.mark(this.cellAt(r.lines[0], c.lines[0]), shown, term);
+          if (shown !== "met") this.mark(this.cellAt(r.lines[1], c.lines[1]), shown, term);
+        }
+      }
+    }
+  }
+
+  mark(cell, kind, term) {
+    if (!cell) return;
+    cell.classList.add(`ce-${kind}`);
+    this.touched.push(cell);
+    if (term === undefined) return;
+    cell.style.setProperty("--hue", pairHue(term));
+    if (term < MOST_NUMBERED) cell.dataset.pair = term + 1;
+  }
+
+  /** A box around each patch. Where a patch skips rows or columns, stripes veil those. */
+  lightCanvas(patches) {
+    const boxes = patches.slice(-400).flatMap((patch) => {
+      const [rows, cols] = [[patch.rows, this.rows], [patch.cols, this.cols]].map(([lines, shown]) =>
+        lines.filter((line) => line >= shown[0] && line <= shown.at(-1)).map((line) => line - shown[0]),
+      );
+      if (patch.kind === "met" || !rows.length || !cols.length) return [];
+      const [top, left] = [Math.min(...rows), Math.min(...cols)];
+      const [height, width] = [Math.max(...rows) - top + 1, Math.max(...cols) - left + 1];
+      const share = (cells, shown) => `${(100 * cells) / shown.length}%`;
+      const style = `top: ${share(top, this.rows)}; height: ${share(height, this.rows)};
+        left: ${share(left, this.cols)}; width: ${share(width, this.cols)}`;
+      const skipped = (lines, first, count) => {
+        const kept = new Set(lines);
+        return range(0, count).filter((line) => !kept.has(first + line));
+      };
+      const stripes = [
+        ...skipped(rows, top, height).map((row) => `M0 ${row}h${width}v1H0z`),
+        ...skipped(cols, left, width).map((col) => `M${col} 0h1v${height}h-1z`),
+      ];
+      const veil = el("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" }, el("path", { d: stripes.join("") }));
+      return el("div", { class: `ce-box ce-${patch.kind}`, style }, stripes.length > 0 && veil);
+    });
+    fill(this.veil, boxes);
+  }
+
+  /** Open a field in an operand's cell. Enter takes its number, and Escape leaves the cell alone. */
+  edit(row, col, typed) {
+    const { panel, lead } = this, cell = this.cellAt(row, col);
+    if (!panel.editable || !cell || panel.isPadding(row, col) || cell.querySelector("input")) return;
+    const old = String(Number(panel.value(lead, row, col).toPrecision(7)));
+    const input = el("input", { class: "ce-edit", value: typed ?? old, "aria-label": panel.name(lead, row, col) });
+    input.addEventListener("blur", () => setTimeout(() => input.remove()));
+    input.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && input.value !== old) this.listener.edit(this, panel.index(lead, row, col), input.value);
+      if (event.key === "Enter" || event.key === "Escape") this.body.focus();
+    });
+    cell.append(input);
+    input.focus();
+    input.setSelectionRange(typed ? 1 : 0, input.value.length);
+  }
+}

@@ -1,0 +1,73 @@
+// Which cells light up for the cell in hand. A spot is `{panel, row, col}` in the planes in view.
+
+import { counted, range } from "./dom.js";
+import { NO_CELL } from "./panel.js";
+import { Fold, Sum, cellAt, linesThrough } from "./sums.js";
+
+/** Patches by panel, for `Grid.light`. */
+export class Lights extends Map {
+  add(panel, kind, patch) {
+    if (!this.has(panel)) this.set(panel, []);
+    this.get(panel).push({ kind, ...patch });
+  }
+
+  addCell(kind, { panel, row, col }, number) {
+    this.add(panel, kind, { rows: [row], cols: [col], number });
+  }
+}
+
+/** Where the spot's cell of its tensor stands in another panel. */
+function twinsIn(other, { panel, row, col }, planes) {
+  if (other === panel) return [[row, col]];
+  const id = panel.id(panel.lead(planes), row, col);
+  return other.tensor === panel.tensor && id !== NO_CELL ? other.find(other.lead(planes), id) : [];
+}
+
+export function lightTwins(lights, panels, spot, planes) {
+  for (const panel of panels.filter((other) => other !== spot.panel)) {
+    for (const [row, col] of twinsIn(panel, spot, planes)) lights.addCell("twin", { panel, row, col });
+  }
+}
+
+/** The sum that a link forms for a result's cell. */
+export function sumFor(scene, link, spot, planes, isFinal) {
+  const cells = twinsIn(link.result, spot, planes), bias = isFinal ? link.bias : null;
+  if (cells.length === 1) return new Sum(scene, link, planes, ...cells[0], bias);
+  return new Fold(scene, link.result, planes, cells, bias);
+}
+
+export function lightSum(lights, sum, term) {
+  sum.operands.forEach((panel, k) => {
+    if (sum.met[k]) lights.add(panel, "met", sum.met[k]);
+    for (const patch of sum.patches(k)) lights.add(panel, "lit", patch);
+  });
+  if (sum.bias) lights.addCell("lit", { panel: sum.bias, row: 0, col: 0 }, () => sum.count - 1);
+  if (term !== null) for (const factor of sum.factors(term)) lights.addCell("current", factor);
+}
+
+/** Light the result's cells that an operand's cell reaches, and its partners. Returns how many, in words. */
+export function lightReach(lights, scene, link, spot, planes) {
+  const { result } = link;
+  if (spot.panel === link.bias) {
+    lights.add(result, "lit", { rows: range(0, result.shape[2]), cols: range(0, result.shape[3]) });
+    return "It is added to every cell of its channel.";
+  }
+  let count = 0, reached = 0;
+  link.operands.forEach((operand, own) => {
+    for (const cell of twinsIn(operand, spot, planes).slice(0, 64)) {
+      const { lines } = linesThrough(link, own, ...cell), partner = link.operands[1 - own], first = count;
+      const isFiller = (place) => partner?.ids && partner.id(partner.lead(planes), ...cellAt(lines[1 - own], place)) === NO_CELL;
+      const number = (place) => (isFiller(place) ? undefined : first + place), { rows, cols } = lines.at(-1);
+      lights.add(result, "lit", { rows, cols, number });
+      if (partner) lights.add(partner, "partner", { ...lines[1 - own], number });
+      count += rows.length * cols.length;
+      const distinct = (positions, axis) => new Set(positions.map((line) => result.source(axis, line))).size;
+      reached += distinct(rows, 0) * distinct(cols, 1);
+    }
+  });
+  if (!link.operands.includes(spot.panel) || link.operands.some((operand) => operand.ids)) return "";
+  // The letter that the result has and the operand lacks: each of its values is another plane.
+  const [ms, cs] = scene.groupSizes, others = { x: ms, y: cs, w: scene.shapes.input[0] }[spot.panel.side];
+  const more = others > 1 && link.operands.length > 1 && count ? ` in each of ${others} planes` : "";
+  return `It reaches ${counted(reached, "cell")} of ${result.tensor}${more}.`;
+}

@@ -1,0 +1,71 @@
+// Buttons and a scrubber that step or play through numbered things.
+
+import { button, clamp, el } from "./dom.js";
+
+const STEP_MS = 650, LONGEST_PLAY_MS = 20_000, SHORTEST_STEP_MS = 40;
+
+/** Calls `tick` again and again, the faster the more steps there are, until it returns false. */
+export class Player {
+  constructor(label, title, tick) {
+    Object.assign(this, { label, tick });
+    this.node = button(`▶ ${label}`, title, () => this.toggle(), { "data-focus": title, class: "ce-play" });
+  }
+
+  toggle() {
+    if (this.timer) return this.stop();
+    this.node.textContent = `❚❚ ${this.label}`;
+    this.advance(true);
+  }
+
+  /** `tick(isFirst)` returns how many steps there are in all, or 0 after the last. */
+  advance(isFirst) {
+    const count = this.tick(isFirst);
+    if (!count) return this.stop();
+    this.timer = setTimeout(() => this.advance(false), clamp(LONGEST_PLAY_MS / count, SHORTEST_STEP_MS, STEP_MS));
+  }
+
+  stop() {
+    clearTimeout(this.timer);
+    this.timer = null;
+    this.node.textContent = `▶ ${this.label}`;
+  }
+}
+
+export class Stepper {
+  /** `go(index)` is asked to show a thing; it answers with `show`. */
+  constructor(noun, go) {
+    Object.assign(this, { noun, go, index: null, count: 0 });
+    const jump = (label, name, where) =>
+      button(label, `${name} ${noun}`, () => this.jump(where()), { "data-focus": `${name} ${noun}` });
+    this.player = new Player(`${noun}s`, `Play the ${noun}s`, (isFirst) => {
+      this.jump(this.index === null || (isFirst && this.index === this.count - 1) ? 0 : this.index + 1);
+      return this.index < this.count - 1 ? this.count : 0;
+    });
+    this.slider = el("input", { type: "range", min: 0, "aria-label": noun, "data-focus": noun });
+    this.slider.addEventListener("input", () => this.jump(Number(this.slider.value)));
+    this.text = el("span", { class: "ce-progress" });
+    this.node = el(
+      "div",
+      { class: "ce-stepper" },
+      jump("|<", "First", () => 0),
+      jump("<", "Previous", () => (this.index ?? this.count) - 1),
+      this.player.node,
+      jump(">", "Next", () => (this.index ?? -1) + 1),
+      jump(">|", "Last", () => this.count - 1),
+      this.slider,
+      this.text,
+    );
+  }
+
+  jump(index) {
+    if (this.count) this.go(clamp(index, 0, this.count - 1));
+  }
+
+  show(index, count, detail) {
+    Object.assign(this, { index, count });
+    this.slider.max = Math.max(count - 1, 0);
+    this.slider.value = index ?? 0;
+    const place = `${this.noun} ${(index + 1).toLocaleString("en")} of ${count.toLocaleString("en")}`;
+    this.text.textContent = index === null ? "" : `${place}${detail}`;
+  }
+}

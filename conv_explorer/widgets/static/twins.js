@@ -1,0 +1,23 @@
+// The duality view's lines, which join the panels of two rows that hold the same numbers.
+
+import { el, fill } from "./dom.js";
+
+/** A strip to put between the rows. It redraws itself when its size changes, until `signal` aborts. */
+export function twinLines(upper, lower, signal) {
+  const svg = el("svg", { class: "ce-twins", "aria-hidden": "true" });
+  const draw = () => {
+    const { left, height } = svg.getBoundingClientRect();
+    const middle = ({ body }) => body.getBoundingClientRect().left + body.offsetWidth / 2 - left;
+    const paths = upper.flatMap((grid) => {
+      const twin = lower.find((other) => other.panel.side === grid.panel.side && other.panel.tensor === grid.panel.tensor);
+      if (!twin) return [];
+      const [from, to] = [middle(grid), middle(twin)];
+      return el("path", { d: `M${from} 0C${from} ${height / 2} ${to} ${height / 2} ${to} ${height}` });
+    });
+    fill(svg, paths);
+  };
+  const observer = new ResizeObserver(draw);
+  for (const node of [svg, ...upper.map((grid) => grid.body)]) observer.observe(node);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return svg;
+}

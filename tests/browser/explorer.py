@@ -1,0 +1,51 @@
+"""An explorer on a page, as a user handles it."""
+
+from playwright.sync_api import expect
+
+from tests.browser.driver import PATIENCE
+
+expect.set_options(timeout=PATIENCE * 1000 / 5)
+
+
+class ExplorerOnPage:
+    """`area` is a locator that holds one explorer, with its controls if it has any."""
+
+    def __init__(self, area):
+        self.area, self.root = area, area.locator(".conv-explorer")
+        self.root.wait_for()
+
+    def cell(self, tensor, index):
+        return self.root.locator(f'[data-tensor="{tensor}"][data-index="{",".join(map(str, index))}"]').first
+
+    def open(self, **tabs):
+        """Click on tabs, such as `result="output"` and `view="stamp"`."""
+        for kind, name in tabs.items():
+            self.root.locator(f'[data-{kind}-tab="{name}"]').click()
+            expect(self.root).to_have_attribute(f"data-{kind}", name)
+
+    def enter(self, setting, value, axis=0):
+        field = self.area.locator(f".ce-set-{setting} input").nth(axis)
+        field.fill(str(value))
+        field.press("Tab")
+
+    def shows(self, title):
+        expect(self.root.locator(".ce-title")).to_have_text(title)
+
+    def numbers(self):
+        """The numbers to compare, by their source, as they are written."""
+        expect(self.root.locator('[data-source="terms"]')).not_to_have_text("…")
+        sources = self.root.locator("[data-source]")
+        pairs = sources.evaluate_all("nodes => nodes.map(node => [node.dataset.source, node.textContent])")
+        return {source: float(text) for source, text in pairs}
+
+    def verdict(self):
+        return self.root.locator("[data-verdict]").get_attribute("data-verdict")
+
+    def marked(self, kind):
+        """The cells of the tensors that are "lit", "wrong", "dead" and so on."""
+        cells = self.root.locator(f"[data-index].ce-{kind}")
+        pairs = cells.evaluate_all("nodes => nodes.map(node => [node.dataset.tensor, node.dataset.index])")
+        return {(tensor, tuple(map(int, index.split(",")))) for tensor, index in pairs}
+
+    def text(self, part):
+        return self.root.locator(f".ce-{part}").first.text_content()
