@@ -84,9 +84,9 @@ def _announce_compiling() -> None:
     print("conv_explorer: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
 
 
-def cached_jit(function: Any, backend: str) -> Any:
+def cached_jit(function: Any, backend: str, **options: Any) -> Any:
     """`numba.njit(nogil=True)` with this cache. `backend` names the sources that it depends on."""
-    dispatcher = numba.njit(nogil=True)(function)
+    dispatcher = numba.njit(nogil=True, **options)(function)
     dispatcher._cache = _Cache(backend, function.__qualname__)
     return dispatcher
 

@@ -1,0 +1,70 @@
+"""The tuned CPU kernels. `docs/architecture.md` shows how the files fit together."""
+
+import ctypes
+from functools import lru_cache
+
+import numpy as np
+
+from ...geometry import Geometry, Shape
+from .. import reference
+from . import sums
+from .machine import machine
+from .native import driver
+from .native.records import POISONED, Frame
+from .planner import choices
+from .problem import describe
+from .program import Program, assemble
+from .threads import default_threads, launch
+from .workspace import workspace
+
+TUNED = (np.dtype(np.float32), np.dtype(np.float64))
+
+_Frame = ctypes.c_int64 * len(Frame._fields)
+
+
+def run(
+    primitive: str,
+    first: np.ndarray,
+    second: np.ndarray,
+    out: np.ndarray,
+    geometry: Geometry,
+    bias: np.ndarray | None = None,
+    algorithm: str = "auto",
+    threads: int | None = None,
+) -> None:
+    program = None
+    if out.dtype in TUNED:
+        shapes, strides = (first.shape, second.shape), (first.strides, second.strides, out.strides)
+        bias_stride = None if bias is None else bias.strides[0]
+        count = threads or default_threads()
+        program = _program(primitive, out.itemsize, shapes, strides, geometry, bias_stride, algorithm, count)
+    if program is None:  # complex or integer values, or a single window too large for scratch memory
+        reference.run(primitive, first, second, out, geometry, bias)
+        return
+    scratch = workspace(program.scratch_size)
+    offsets = 0 if bias is None else bias.ctypes.data
+    frame = _Frame(0, 0, 0, 0, program.address, scratch.address, offsets, first.ctypes.data, second.ctypes.data, out.ctypes.data)
+    frame.owners = (program, scratch, first, second, out, bias)
+    launch(driver.entry(), frame, program.workers, threads)
+    if frame[POISONED]:  # Winograd smears a NaN or an Inf over its whole tile
+        run(primitive, first, second, out, geometry, bias, "direct", threads)
+
+
+def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
+    (sums if y.dtype in TUNED else reference).channel_sum(y, out, threads)
+
+
+@lru_cache(maxsize=512)
+def _program(
+    primitive: str,
+    item: int,
+    shapes: tuple[Shape, Shape],
+    strides: tuple[Shape, Shape, Shape],
+    geometry: Geometry,
+    bias_stride: int | None,
+    algorithm: str,
+    threads: int,
+) -> Program | None:
+    problem = describe(primitive, item, shapes, strides, geometry, bias_stride)
+    found = choices(problem, machine(), threads, exact=algorithm == "direct")
+    return assemble(found[0]) if found else None

@@ -1,0 +1,184 @@
+"""Plain sums of products, without an unfolded copy.
+
+With `site[p]` the offset of a window in x, and `tap[t]` the offset of a channel and tap in a window:
+
+    gather      y[p, :]                += x[site[p] + tap[t]] * w[t, :]
+    correlate   w[t, :]                += x[site[p] + tap[t]] * y[p, :]
+    scatter     x[site[p] + tap[t], :] += y[p, m] * w[m, t, :]
+
+No zero is ever inserted for a stride. Vectors run along the channels of one group, or, for depthwise and
+narrowly grouped layers, across groups ("lanewise").
+"""
+
+from math import prod
+from typing import NamedTuple
+
+from ...geometry import Axis, x_position
+from .machine import LINE, Machine
+from .native.records import Packing, Product, Side, Stage
+from .patches import walk
+from .problem import Problem, Strides
+from .scheme import Cost, Panels, Pixel, Scheme, Slab, Tiling
+from .tables import Scratch, Tables, round_up
+
+
+class Loop(NamedTuple):
+    """A count, and how far each step moves in each operand."""
+
+    steps: int
+    source: int
+    other: int
+    weights: int  # in the tensor
+    packed: int = 0  # in scratch
+
+
+class Taps(NamedTuple):
+    """Taps of the kernel that are handled together: where the first is, and the loops over all."""
+
+    first: Loop
+    loops: list[Loop]
+
+
+class Direct(Scheme):
+    def __init__(self, problem: Problem, machine: Machine, lanewise: bool = False) -> None:
+        self.name, self.lanewise = "direct across groups" if lanewise else "direct", lanewise
+        # Lattices make loads strided, so they are used only where the dilated kernel is mostly gaps.
+        rows, cols = (
+            walk(axis, problem.scattering, (axis.kernel - 1) * axis.dilation > max(8, axis.y_size // 2))
+            for axis in (problem.rows, problem.cols)
+        )
+        self.tap_counts = [problem.taps]  # of each Taps
+        super().__init__(problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.width)))
+
+    def along(self, problem: Problem, slab: Slab) -> int:
+        """The length of the axis along which vectors run."""
+        return slab.groups if self.lanewise else slab.width
+
+    def slabs(self) -> list[Slab]:
+        p = self.problem
+        if self.lanewise:
+            return [Slab(groups, p.width) for groups in self.group_counts(max(p.c, p.m), self.lanes)]
+        return super().slabs()
+
+    def layouts(self, slab: Slab) -> list[Pixel | None]:
+        """Of the source and the other side in scratch; `None` for one that is used in place."""
+        p, (source, other) = self.problem, self.problem.sides
+        whole = self.along(p, slab) % self.lanes == 0
+        return [
+            None if self.usable(source, whole or not self.lanewise) else self.pixel(slab.groups, p.depth, False),
+            None if self.usable(other, whole) else self.pixel(slab.groups, slab.width, True),
+        ]
+
+    def usable(self, strides: Strides, whole_vectors: bool) -> bool:
+        """Whether the micro-kernel can work on the tensor itself."""
+        p = self.problem
+        if not whole_vectors or (strides.group if self.lanewise else strides.channel) != p.item:
+            return False
+        if p.correlating and strides.col % (2 * LINE) == 0:  # its long columns would evict each other
+            return False
+        if strides is p.y:
+            return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
+        return not p.scattering and all(_unpadded(w.axis, w.repeat) for w in (self.rows, self.cols))
+
+    def cost(self, slab: Slab) -> Cost:
+        p, width = self.problem, self.along(self.problem, slab)
+        repeats = slab.width if self.lanewise else slab.groups
+        size, moves = 0, []
+        for strides, pixel, channels in zip(p.sides, self.layouts(slab), (p.depth, slab.width), strict=True):
+            floats = slab.groups * channels * self.pixels(strides is p.x)
+            size += floats * p.item
+            moves.append(self.move_cycles(strides, pixel, slab.groups, channels) if pixel else 0.15 * floats)
+        if p.scattering:
+            cycles = sum(self.tap_counts) * self.row_cycles(width, p.m)
+        elif p.correlating:
+            cycles = p.taps * p.c * self.row_cycles(width, 128) / 128
+        else:
+            cycles = sum(self.row_cycles(width, taps * p.c) for taps in self.tap_counts)
+        weights = repeats * round_up(width, self.lanes) * p.depth * sum(self.tap_counts)
+        return Cost(weights * p.item, 0.6 * weights, size, moves[0], moves[1] + repeats * cycles)
+
+    def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
+        p, size = self.problem, self.cost(slab).weight_bytes
+        weights = scratch.take(size)
+        sides, pixels = [], []
+        for strides, pixel, channels in zip(p.sides, self.layouts(slab), (p.depth, slab.width), strict=True):
+            sides.append(self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch))
+            pixels.append(pixel or Pixel(strides.col, strides.group, strides.channel))
+        packings, products = self.products(slab, weights, self.taps(*sides), pixels, tables)
+        return Stage(
+            source=tables.add(sides[:1]),
+            other=tables.add(sides[1:]),
+            packings=tables.add(packings),
+            weight_transforms=tables.add([]),
+            products=tables.add(products),
+            by_columns=False,
+            zeroed=p.scattering,
+            dirty=scratch.size if self.along(p, slab) % self.lanes else 0,
+            sums=weights,
+            sums_size=size,
+        )
+
+    def taps(self, source: Side, other: Side) -> list[Taps]:
+        p = self.problem
+        x = other if p.scattering else source
+        loops = [
+            Loop(w.axis.kernel, *((0, w.dilation * pitch) if p.scattering else (w.dilation * pitch, 0)), stride)
+            for w, pitch, stride in ((self.rows, x.row_pitch, p.w.row), (self.cols, x.col_pitch, p.w.col))
+        ]
+        return [Taps(Loop(1, 0, 0, 0), loops)]
+
+    def products(
+        self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
+    ) -> tuple[list[Packing], list[Product]]:
+        p, (source, other), (w_depth, w_width) = self.problem, pixels, self.problem.weight_strides
+        by_group = Loop(slab.groups, source.group, other.group, p.w.group)
+        by_channel = Loop(slab.width, 0, other.channel, w_width)
+        along, repeat = (by_group, by_channel) if self.lanewise else (by_channel, by_group)
+        packings, products = [], []
+        for first, loops in all_taps:
+            calls, terms = [repeat], [Loop(p.depth, source.channel, 0, w_depth)]
+            (calls if p.scattering else terms).extend(loops)
+            terms.sort(key=lambda loop: -abs(loop.weights))  # then packing is a single transpose
+            for kind in self.panels(along.steps):
+                row = round_up(kind.real, self.lanes) * p.item
+                by_panel = Loop(kind.copies, *(kind.real * stride for stride in along[1:4]))
+                packed, origin = _packed([by_panel, *calls, *terms], row, weights)
+                corner = Loop(1, *(a + kind.start * b for a, b in zip(first[1:4], along[1:4], strict=True)), origin)
+                boxes = [(kind.real, p.item, along.weights), *((a.steps, a.packed, a.weights) for a in packed)]
+                packings.append(tables.packing(origin, corner.weights, boxes))
+                products.append(self.product(kind, corner, packed[: -len(terms)], packed[-len(terms) :], tables))
+                weights += row * prod(loop.steps for loop in packed)
+        return packings, products
+
+    def product(self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables) -> Product:
+        p, depth = self.problem, self.machine.depth(kind.vectors)
+        if p.correlating:  # the terms are the rows here, and those of a tile should share a line of x
+            terms, depth = sorted(terms, key=lambda loop: -abs(loop.source)), depth // 2
+        return Product(
+            *self.microkernel(kind.vectors, p.taps * p.c if p.correlating else None),
+            panels=tables.nest(
+                (corner.source, corner.other, corner.packed), *((a.steps, a.source, a.other, a.packed) for a in calls)
+            ),
+            taps=tables.nest((0,), *((loop.steps, loop.source) for loop in terms)),
+            weight_rows=tables.nest((0,), *((loop.steps, loop.packed) for loop in terms)),
+            depth=depth,
+            adding=p.scattering or p.bias is not None,
+            width=kind.real,
+        )
+
+
+def _unpadded(axis: Axis, repeat: int) -> bool:
+    return axis.padding <= 0 and x_position(axis, (axis.y_size - 1) // repeat, axis.kernel - 1) < axis.x_size
+
+
+def _packed(loops: list[Loop], row: int, start: int) -> tuple[list[Loop], int]:
+    """The loops with strides that pack rows of weights without gaps, and where the first row lands.
+
+    A loop that runs backwards through the weights does so in scratch too, so the copy runs forwards.
+    """
+    packed = []
+    for loop in reversed(loops):
+        packed.append(loop._replace(packed=-row if loop.weights < 0 else row))
+        start += (loop.steps - 1) * row if loop.weights < 0 else 0
+        row *= loop.steps
+    return packed[::-1], start

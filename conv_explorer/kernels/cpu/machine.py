@@ -1,0 +1,66 @@
+"""What the kernels know about the CPU, and the block sizes that follow from it."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+from llvmlite import binding
+
+LINE = 64  # bytes in a cache line
+
+
+class Machine(NamedTuple):
+    name: str
+    vector_bytes: int
+    registers: int
+    l1: int
+    l2: int
+
+    @property
+    def panel_vectors(self) -> int:
+        """The width of the widest register tile: 2 vectors with 16 registers, and 4 with 32."""
+        return self.registers // 8
+
+    def tile_rows(self, vectors: int) -> int:
+        """The height of a register tile.
+
+        Beside the accumulators, registers must hold one row of B and a broadcast value. Eight rows hide
+        the latency of two FMA units, and more would run out of address registers.
+        """
+        return min(8, (self.registers - vectors - 1) // vectors)
+
+    def depth(self, vectors: int) -> int:
+        """How many terms a tile sums in one go.
+
+        That many rows of B fill half of L1. The cap keeps a serial float32 sum within 4e-6.
+        """
+        return min(256, self.l1 // 2 // (vectors * self.vector_bytes))
+
+
+@cache
+def machine() -> Machine:
+    """The CPU that Numba compiles for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can narrow it."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    if "avx512f" in present:
+        vector_bytes, registers = 64, 32
+    elif "avx" in present or "avx2" in present:
+        vector_bytes, registers = 32, 16
+    else:
+        vector_bytes, registers = 16, 16 if binding.get_process_triple().startswith("x86") else 32
+    name = numba.config.CPU_NAME or binding.get_host_cpu_name()
+    return Machine(name, vector_bytes, registers, _cache_size(1, 32 << 10), _cache_size(2, 512 << 10))
+
+
+def _cache_size(level: int, default: int) -> int:
+    for entry in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+        try:
+            found, kind, size = ((entry / name).read_text().strip() for name in ("level", "type", "size"))
+            if int(found) == level and kind != "Instruction":
+                return max(int(size.removesuffix("K")) << 10, 16 << 10)
+        except (OSError, ValueError):
+            break
+    return default

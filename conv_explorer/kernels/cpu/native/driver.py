@@ -1,0 +1,296 @@
+"""The loop around the micro-kernel, shared by every algorithm, dtype and vector width.
+
+For gather and scatter, each block goes through
+
+    load the source -> (to Winograd's points) -> multiply -> (back) -> store the result
+
+and for correlate both sides are loaded, and the products add up in the place of the weights. What
+differs between algorithms is all in the plan: see `records`.
+"""
+
+from functools import cache
+from typing import Any
+
+from numba import types
+
+from ...cache import cached_cfunc
+from .memory import call, clear, length, put, read, record, take_ticket
+from .microkernel import TERMS_PER_PAUSE
+from .prefetch import pace_queue, queue_patch, reset_queue
+from .records import (
+    ARRIVED,
+    DONE,
+    POISONED,
+    TAKEN,
+    Frame,
+    Panel,
+    Product,
+    Program,
+    Side,
+    Span,
+    Stage,
+    Task,
+    Transform,
+    Word,
+)
+from .transfer import INWARD, OUTWARD, clear_padding, move_pixels, move_weights, spread_bias, step
+
+
+@step
+def locate(side: Any, tensor: int, scratch: int, index: int, slot: int) -> tuple[Any, Any, int, int, int]:
+    """Patch `index`: its spans, its corner, and its first real cell there and in the tensor."""
+    band, col = divmod(index, length(side.col_spans))
+    sample, row = divmod(band, length(side.row_spans))
+    rows, cols = read(Span, side.row_spans, row), read(Span, side.col_spans, col)
+    cell = tensor + sample * side.sample + rows.offset + cols.offset
+    if side.in_place:
+        return rows, cols, cell, cell, cell
+    patch = scratch + side.patches + slot * side.patch_pitch
+    return rows, cols, patch, patch + rows.lead * side.row_pitch + cols.lead * side.col_pitch, cell
+
+
+@step
+def list_sites(stage: Any, side: Any, table: int, count: int, patch: int, rows: Any, cols: Any) -> int:
+    first = patch + rows.origin * side.row_pitch + cols.origin * side.col_pitch
+    outer, outer_step, inner, inner_step = rows.sites, side.site_row, cols.sites, side.site_col
+    if stage.by_columns:
+        outer, outer_step, inner, inner_step = inner, inner_step, outer, outer_step
+    for i in range(outer):
+        for j in range(inner):
+            put(table, count + i * inner + j, first + i * outer_step + j * inner_step)
+    return count + outer * inner
+
+
+@step
+def run_transforms(transforms: int, inward: int, cells: int, points: int) -> int:
+    poisoned = 0
+    for i in range(length(transforms)):
+        t = record(Transform, transforms, i)
+        at_cells, at_points = (cells + t.cells, t.cell_row, t.cell_col), (points + t.points, t.point_row, t.point_col)
+        poisoned |= call(t.leaf, (at_points + at_cells if inward else at_cells + at_points) + (t.size,))
+    return poisoned
+
+
+@step
+def transform_sites(side: Any, inward: int, scratch: int, count: int) -> int:
+    poisoned = 0
+    if length(side.transforms):
+        for i in range(count):
+            cells = record(Word, scratch + side.sites, i).value
+            points = scratch + side.points + record(Word, side.point_sites, i).value
+            poisoned |= run_transforms(side.transforms, inward, cells, points)
+    return poisoned
+
+
+@step
+def load_block(program: Any, stage: Any, side: Any, tensor: int, scratch: int, first: int, stop: int) -> int:
+    """Make an operand's patches ready to multiply, and return how many sites they have."""
+    count = 0
+    for index in range(first, stop):
+        rows, cols, patch, real, cell = locate(side, tensor, scratch, index, index - first)
+        if not side.in_place:
+            clear_padding(side, patch, rows, cols)
+            move_pixels(program, INWARD, side, real, cell, rows.real, cols.real)
+        count = list_sites(stage, side, scratch + side.sites, count, patch, rows, cols)
+    transform_sites(side, INWARD, scratch, count)
+    return count
+
+
+@step
+def start_result(
+    program: Any, stage: Any, side: Any, tensor: int, bias: int, scratch: int, first: int, stop: int
+) -> int:
+    """Give the result's patches the values to which this block adds."""
+    count = 0
+    for index in range(first, stop):
+        rows, cols, patch, real, cell = locate(side, tensor, scratch, index, index - first)
+        if stage.zeroed:
+            clear(patch, rows.extent * side.row_pitch)
+        if bias:
+            spread_bias(program, side, real, bias, rows.real, cols.real)
+        move_pixels(program, INWARD, side, real, cell, rows.seen, cols.real)
+        move_pixels(program, INWARD, side, real, cell, rows.real, cols.seen)
+        count = list_sites(stage, side, scratch + side.sites, count, patch, rows, cols)
+    return count
+
+
+@step
+def store_result(program: Any, side: Any, tensor: int, scratch: int, first: int, stop: int) -> None:
+    if not side.in_place:
+        for index in range(first, stop):
+            rows, cols, _, real, cell = locate(side, tensor, scratch, index, index - first)
+            move_pixels(program, OUTWARD, side, real, cell, rows.real, cols.real)
+
+
+@step
+def sites_of(side: Any, scratch: int) -> tuple[int, int]:
+    """A base address, and the table of offsets from it at which the products find each site."""
+    if length(side.transforms):
+        return scratch + side.points, side.point_sites
+    return 0, scratch + side.sites
+
+
+@step
+def look_ahead(program: Any, stage: Any, side: Any, tensor: int, scratch: int, task: Any, block: int) -> None:
+    if block < block_count(program, task) and stage.queue_limit > stage.queue:
+        first, stop = block_range(program, task, block)
+        for index in range(first, stop):
+            rows, cols, _, _, cell = locate(side, tensor, scratch, index, index - first)
+            queue_patch(program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, rows.real, cols.real)
+
+
+@step
+def count_pauses(program: Any, stage: Any, count: int) -> int:
+    pauses = 0
+    for i in range(length(stage.products)):
+        p = record(Product, stage.products, i)
+        rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
+        pauses += length(p.panels) * ((rows + p.tile_rows - 1) // p.tile_rows) * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
+    return pauses
+
+
+@step
+def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: bool) -> None:
+    queue = scratch + stage.queue
+    pace_queue(queue, count_pauses(program, stage, count))
+    source, source_sites = sites_of(record(Side, stage.source, 0), scratch)
+    other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
+    for i in range(length(stage.products) if count else 0):
+        p = record(Product, stage.products, i)
+        taps = length(p.taps)
+        site_step = even_step(count, p.depth) if program.correlating else count
+        tap_step = taps if program.correlating else even_step(taps, p.depth)
+        for site in range(0, count, site_step):
+            a_sites, o_sites, sites = source_sites + 8 * site, other_sites + 8 * site, min(site_step, count - site)
+            for j in range(length(p.panels)):
+                panel = record(Panel, p.panels, j)
+                a, o, w = source + panel.source, other + panel.other, scratch + panel.weights
+                if program.correlating:
+                    call(p.leaf, (w, p.weight_rows, a, p.taps, taps, a_sites, o, o_sites, sites, summing + site, p.width, queue))
+                    continue
+                for tap in range(0, taps, tap_step):
+                    a_taps, w_rows, terms = p.taps + 8 * tap, p.weight_rows + 8 * tap, min(tap_step, taps - tap)
+                    call(p.leaf, (o, o_sites, a, a_sites, sites, a_taps, w, w_rows, terms, p.adding + tap, p.width, queue))
+    reset_queue(queue)
+
+
+@step
+def even_step(total: int, limit: int) -> int:
+    """A step of `limit` at most that divides `total` into nearly equal steps."""
+    steps = (total + limit - 1) // limit
+    return (total + steps - 1) // steps
+
+
+@step
+def operand(frame: int, index: int) -> int:
+    return record(Word, frame, index).value
+
+
+@step
+def block_range(program: Any, task: Any, block: int) -> tuple[int, int]:
+    """The patches of a block. A task's blocks are as equal as can be."""
+    patches, blocks = task.stop - task.first, block_count(program, task)
+    return task.first + patches * block // blocks, task.first + patches * (block + 1) // blocks
+
+
+@step
+def block_count(program: Any, task: Any) -> int:
+    return (task.stop - task.first + program.block - 1) // program.block
+
+
+@step
+def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: bool, loaded: bool) -> int:
+    """One task of gather or scatter."""
+    stage = record(Stage, task.stage, 0)
+    source, result = record(Side, stage.source, 0), record(Side, stage.other, 0)
+    tensor, out = operand(frame, source.operand) + task.source, operand(frame, result.operand) + task.other
+    bias = record(Frame, frame, 0).bias
+    if not packed:
+        weights = operand(frame, program.weights_operand) + task.weights
+        move_weights(program, INWARD, stage.packings, scratch, weights)
+        run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
+    poisoned = 0
+    for block in range(block_count(program, task)):
+        first, stop = block_range(program, task, block)
+        if not loaded:
+            load_block(program, stage, source, tensor, scratch, first, stop)
+        count = start_result(program, stage, result, out, bias + task.bias if bias else 0, scratch, first, stop)
+        look_ahead(program, stage, result, out, scratch, task, block + result.in_place)
+        look_ahead(program, stage, source, tensor, scratch, task, block + 1)
+        multiply_block(program, stage, scratch, count, block < 0)
+        poisoned |= transform_sites(result, OUTWARD, scratch, count)
+        store_result(program, result, out, scratch, first, stop)
+    return poisoned
+
+
+@step
+def correlate(frame: int, program: Any, task: Any, scratch: int, loaded: bool) -> int:
+    """One task of correlate."""
+    stage = record(Stage, task.stage, 0)
+    x, y = record(Side, stage.source, 0), record(Side, stage.other, 0)
+    sums, subtotal = scratch + stage.sums, scratch + stage.subtotal
+    blocks, period = block_count(program, task), program.subtotal_blocks
+    if blocks > period:
+        clear(subtotal, stage.sums_size)
+    for block in range(blocks):
+        first, stop = block_range(program, task, block)
+        if block and block % period == 0:
+            call(program.add, (subtotal, sums, stage.sums_size))
+        if not loaded:
+            load_block(program, stage, x, operand(frame, x.operand) + task.source, scratch, first, stop)
+        count = load_block(program, stage, y, operand(frame, y.operand) + task.other, scratch, first, stop)
+        look_ahead(program, stage, x, operand(frame, x.operand) + task.source, scratch, task, block + 1)
+        look_ahead(program, stage, y, operand(frame, y.operand) + task.other, scratch, task, block + 1)
+        multiply_block(program, stage, scratch, count, block % period > 0)
+    if blocks > period:
+        call(program.add, (sums, subtotal, stage.sums_size))
+    poisoned = run_transforms(stage.weight_transforms, OUTWARD, scratch, scratch)
+    move_weights(program, OUTWARD, stage.packings, scratch, part(frame, program, task.part) + task.weights)
+    return poisoned
+
+
+@step
+def part(frame: int, program: Any, index: int) -> int:
+    """Where a partial result of correlate goes: `out`, or behind the workers' scratch memory."""
+    call_ = record(Frame, frame, 0)
+    if index == 0:
+        return call_.out
+    return call_.scratch + program.workers * program.scratch_size + (index - 1) * program.out_size
+
+
+def work(frame: int) -> None:
+    """Take tasks until none is left. Which thread runs a task makes no difference to the result."""
+    program = record(Program, record(Frame, frame, 0).program, 0)
+    worker = take_ticket(frame, ARRIVED)
+    if worker >= program.workers:
+        return
+    scratch = record(Frame, frame, 0).scratch + worker * program.scratch_size
+    tasks, previous = length(program.tasks), -1
+    while True:
+        index = take_ticket(frame, TAKEN)
+        if index >= tasks:
+            return
+        task, last = record(Task, program.tasks, index), record(Task, program.tasks, max(previous, 0))
+        # What this worker's last task left in scratch may be just what this one needs.
+        same = previous >= 0 and last.stage == task.stage
+        if not same:
+            clear(scratch, record(Stage, task.stage, 0).dirty)
+            reset_queue(scratch + record(Stage, task.stage, 0).queue)
+        packed = same and last.weights == task.weights
+        loaded = same and last.source == task.source and last.first == task.first
+        loaded = loaded and block_count(program, task) == 1
+        if program.correlating:
+            poisoned = correlate(frame, program, task, scratch, loaded)
+        else:
+            poisoned = apply_weights(frame, program, task, scratch, packed, loaded)
+        if poisoned:
+            take_ticket(frame, POISONED)
+        previous = index
+        if take_ticket(frame, DONE) == tasks - 1:
+            for other in range(1, program.parts):
+                call(program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size))
+
+
+@cache
+def entry() -> Any:
+    return cached_cfunc(work, types.void(types.int64), "cpu", "driver")

@@ -1,0 +1,115 @@
+"""The one routine that multiplies. Every algorithm spends its time here."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+
+from .records import BURST, CURSOR, END
+from .vectors import Register, Value, Vectors, leaf
+
+TERMS_PER_PAUSE = 32  # about a memory latency's worth of FMAs
+
+
+@leaf
+def multiply(
+    v: Vectors,
+    c: Value,
+    c_rows: Value,
+    a: Value,
+    a_rows: Value,
+    row_count: Value,
+    a_terms: Value,
+    b: Value,
+    b_terms: Value,
+    term_count: Value,
+    adding: Value,
+    width: Value,
+    queue: Value,
+    *,
+    rows: int,
+    vectors: int,
+    lanewise: bool,
+) -> None:
+    """A matrix product whose rows and terms are found through tables of offsets:
+
+        C[c_rows[i]][:width] (+)= sum over k of A[a_rows[i] + a_terms[k]] * B[b_terms[k]][:width]
+
+    With pixels in `a_rows` and taps in `a_terms` this is a convolution without an unfolded copy, and
+    with the two tables exchanged it is the weight's gradient. A tile of `rows` by `vectors` sums stays
+    in registers while the terms go by.
+
+    An entry of A is one float for all lanes, and `width` fits in one tile. When `adding`, rows of C may
+    overlap, and lanes beyond `width` keep their values.
+
+    If `lanewise`, an entry of A is instead a row like B's, and `width` is any number of tiles. Such
+    products wait for memory anyway, so they don't prefetch.
+    """
+    starts = [Register(a) for _ in range(rows)]
+    with v.loop(row_count, step=rows) as first:
+        rows_left, entries = row_count - first, a_rows + first * 8
+        with v.when(rows_left < rows):  # a ragged last tile repeats its last row, and stores it once
+            for i, start in enumerate(starts):
+                start.value = a + v.entry(entries, (rows_left - 1).at_most(i))
+        with v.when(rows_left > rows - 1):
+            for i, start in enumerate(starts):
+                start.value = a + v.entry(entries, i)
+
+        with v.loop(width * v.item, step=vectors * v.bytes) if lanewise else nullcontext(0) as at:
+            tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
+            with _terms(v, term_count, None if lanewise else queue) as k:
+                a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
+                _add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
+            last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
+            _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
+
+
+@contextmanager
+def _terms(v: Vectors, count: Value, queue: Value | None) -> Iterator[Value]:
+    """The loop over terms, which pauses now and then to prefetch from `queue`."""
+    if queue is None:
+        with v.loop(count) as k:
+            yield k
+        return
+    with v.loop(count, step=TERMS_PER_PAUSE) as done:
+        _prefetch_some(v, queue)
+        with v.loop((count - done).at_most(TERMS_PER_PAUSE), unroll=2) as k:
+            yield done + k
+
+
+def _add_term(v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool) -> None:
+    factors = [v.load(b_row + j * v.bytes) for j in range(len(tile[0]))]
+    for cell, sums in zip(a_cells, tile, strict=True):
+        for j, total in enumerate(sums):
+            value = v.load(cell + j * v.bytes) if lanewise else v.broadcast(cell)
+            total.value = v.fma(value, factors[j], total.value)
+
+
+def _store(
+    v: Vectors,
+    tile: list[list[Register]],
+    c: Value,
+    c_rows: Value,
+    rows_left: Value,
+    adding: Value,
+    last_lanes: Value | None,
+) -> None:
+    for add in (False, True):
+        with ExitStack() as conditions:
+            conditions.enter_context(v.when(adding > 0 if add else adding < 1))
+            for i, sums in enumerate(tile):
+                conditions.enter_context(v.when(rows_left > i))
+                row, values = c + v.entry(c_rows, i), [total.value for total in sums]
+                if add and last_lanes:
+                    values[-1] = v.keep(values[-1], last_lanes)
+                for j, value in enumerate(values):
+                    cell = row + j * v.bytes
+                    v.store(cell, value + v.load(cell) if add else value)
+
+
+def _prefetch_some(v: Vectors, queue: Value) -> None:
+    """Ask for the next few lines of the Queue that `prefetch` filled."""
+    cursor = v.entry(queue, CURSOR)
+    size = (v.entry(queue, END) - cursor).at_most(v.entry(queue, BURST))
+    with v.when(size > 0):
+        with v.loop(size, step=8) as at:
+            v.prefetch(v.entry(cursor + at, 0))
+        v.set_entry(queue, CURSOR, cursor + size)

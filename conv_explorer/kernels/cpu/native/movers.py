@@ -1,0 +1,112 @@
+"""Leaves that move a box of floats between a tensor and scratch memory.
+
+A box has three axes, each with a count and a stride on both sides. Axis `a` is the one along which
+scratch memory is contiguous. A count that is no multiple of the block ends in a block that overlaps the
+one before it, so nothing outside the box is read or written.
+"""
+
+from .vectors import Value, Vectors, leaf
+
+SHUFFLE_BYTES = 16  # shuffles are cheap only inside a 128-bit part of a vector
+
+
+@leaf
+def copy(
+    v: Vectors,
+    target: Value,
+    source: Value,
+    a_count: Value,
+    a_target: Value,
+    a_source: Value,
+    b_count: Value,
+    b_target: Value,
+    b_source: Value,
+    c_count: Value,
+    c_target: Value,
+    c_source: Value,
+) -> None:
+    """With more than one lane, axis `a` must be contiguous on both sides."""
+    with v.loop(c_count) as c, v.loop(b_count) as b:
+        to, origin = target + c * c_target + b * b_target, source + c * c_source + b * b_source
+        if v.lanes == 1:
+            with v.loop(a_count, unroll=4) as a:
+                v.store(to + a * a_target, v.load(origin + a * a_source))
+        else:
+            last = (a_count - v.lanes) * v.item
+            with v.when(last > 0), v.loop(last, step=v.bytes) as a:
+                v.store(to + a, v.load(origin + a))
+            v.store(to + last, v.load(origin + last))
+
+
+@leaf
+def transpose(
+    v: Vectors,
+    target: Value,
+    source: Value,
+    a_count: Value,
+    a_target: Value,
+    a_source: Value,
+    b_count: Value,
+    b_target: Value,
+    b_source: Value,
+    c_count: Value,
+    c_target: Value,
+    c_source: Value,
+    *,
+    a_block: int,
+    b_block: int,
+    inward: bool,
+) -> None:
+    """For a tensor that is contiguous along `b`. It is the source if `inward`, and else the target."""
+    # `a` is outermost so that the tensor is walked in a few long streams, which the CPU prefetches.
+    with v.loop(a_count, step=a_block) as a, v.loop(c_count) as c, v.loop(b_count, step=b_block) as b:
+        a, b = a.at_most(a_count - a_block), b.at_most(b_count - b_block)
+        if inward:
+            to = target + c * c_target + b * b_target + a * v.item
+            origin = source + c * c_source + a * a_source + b * v.item
+            _transpose_block(v, to, b_target, origin, a_source, a_block, b_block)
+        else:
+            to = target + c * c_target + a * a_target + b * v.item
+            origin = source + c * c_source + b * b_source + a * v.item
+            _transpose_block(v, to, a_target, origin, b_source, b_block, a_block)
+
+
+def _transpose_block(
+    v: Vectors, target: Value, target_row: Value, source: Value, source_row: Value, rows: int, cols: int
+) -> None:
+    """Loads put 128-bit parts of different rows side by side, so no shuffle has to cross a part."""
+    part, width = SHUFFLE_BYTES // v.item, min(rows, v.lanes)
+    for row in range(0, rows, width):
+        for col in range(0, cols, part):
+            corner = source + source_row * row + col * v.item
+            vectors = [
+                v.concatenate([v.load(corner + source_row * r, part) for r in range(i, width, part)])
+                for i in range(part)
+            ]
+            for i, vector in enumerate(_transpose_parts(v, vectors, width)):
+                v.store(target + target_row * (col + i) + row * v.item, vector)
+
+
+def _transpose_parts(v: Vectors, vectors: list[Value], width: int) -> list[Value]:
+    """Interleaving the first half of n vectors with the second, log2(n) times, transposes them."""
+    part = len(vectors)
+    half = part // 2
+    picks = [
+        [base + start + i + side for base in range(0, width, part) for i in range(half) for side in (0, width)]
+        for start in (0, half)
+    ]
+    for _ in range(part.bit_length() - 1):
+        vectors = [v.shuffle(vectors[i], vectors[i + half], pick) for i in range(half) for pick in picks]
+    return vectors
+
+
+@leaf
+def add(v: Vectors, target: Value, source: Value, size: Value) -> None:
+    """`target += source` over `size` bytes."""
+    whole = size - (v.bytes - 1)
+    with v.when(whole > 0), v.loop(whole, step=v.bytes) as at:
+        v.store(target + at, v.load(target + at) + v.load(source + at))
+    rest = size & (v.bytes - 1)
+    with v.when(rest > 0), v.loop(rest, step=v.item) as at:
+        at = at + size - rest
+        v.store(target + at, v.load(target + at, 1) + v.load(source + at, 1))

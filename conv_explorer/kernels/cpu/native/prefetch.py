@@ -1,0 +1,50 @@
+"""Fetching the next block from memory while this one is multiplied.
+
+Loading a block and multiplying it would otherwise take turns, with either memory or the FMA units idle.
+The driver queues the cache lines that it will need, and the micro-kernel asks for a few at every pause.
+"""
+
+from typing import Any
+
+from ..machine import LINE
+from .memory import put, record
+from .records import BURST, CURSOR, END, Queue
+from .transfer import step
+
+QUEUE_HEADER = 8 * len(Queue._fields)
+
+
+@step
+def reset_queue(queue: int) -> None:
+    put(queue, CURSOR, queue + QUEUE_HEADER)
+    put(queue, END, queue + QUEUE_HEADER)
+
+
+@step
+def queue_patch(program: Any, queue: int, limit: int, side: Any, cell: int, rows: int, cols: int) -> None:
+    """Add a patch's lines in the order of memory, if it has a usual layout, until the queue is full."""
+    if side.lane_stride == program.item and side.lanes > 1:
+        size, inner, outer = side.lanes * program.item, (cols, side.col), (rows, side.row)
+    else:
+        size, inner, outer = cols * side.col, (rows, side.row), (side.lanes, side.lane_stride)
+        if not 0 < side.col <= LINE:
+            return
+    if 0 < inner[1] <= size + LINE:  # no gaps worth skipping
+        size, inner = size + (inner[0] - 1) * inner[1], (1, 0)
+    end = record(Queue, queue, 0).end
+    for run in range(side.runs):
+        for i in range(outer[0]):
+            for j in range(inner[0]):
+                start = cell + run * side.run_stride + i * outer[1] + j * inner[1]
+                lines = min((start % LINE + size + LINE - 1) // LINE, (limit - end) // 8)
+                for line in range(lines):
+                    put(end, line, start + line * LINE)
+                end += 8 * max(lines, 0)
+    put(queue, END, end)
+
+
+@step
+def pace_queue(queue: int, pauses: int) -> None:
+    """Spread the queued lines evenly over the micro-kernel's pauses."""
+    state = record(Queue, queue, 0)
+    put(queue, BURST, ((state.end - state.cursor) // 8 + pauses - 1) // max(pauses, 1) * 8)

@@ -1,0 +1,192 @@
+"""A plan as the driver reads it: records of 64-bit integers, some of them addresses of tables.
+
+A *slab* is the part of the channels that one task works on. A *patch* is a rectangle of one sample, and
+a *block* is as many patches as are worked on at once. A *site* is one step of the kernel over a patch: a
+pixel of y, or a Winograd tile. Offsets and strides count bytes; "in scratch" means an offset into the
+worker's own scratch memory.
+"""
+
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """One side of a patch along one axis. Positions count from the patch's corner in scratch."""
+
+    offset: int  # in the tensor, of the first real position
+    lead: int  # padding in front of the real positions
+    real: int
+    extent: int  # all positions, padding included
+    seen: int  # real positions of a result that hold an earlier patch's share already
+    origin: int  # the position of the first site
+    sites: int
+
+
+class Side(NamedTuple):
+    """How a slab of x or y gets into scratch memory, or out of it."""
+
+    operand: int  # which entry of the Frame is the tensor
+    in_place: int  # whether the products work on the tensor itself
+    row_spans: int
+    col_spans: int
+    sample: int  # strides in the tensor
+    row: int
+    col: int
+    lanes: int  # channels that are neighbours in scratch: count, and stride in the tensor and the bias
+    lane_stride: int
+    lane_bias: int
+    runs: int  # such runs per pixel: count, and stride in the tensor, the bias and scratch
+    run_stride: int
+    run_bias: int
+    run_pitch: int
+    patches: int  # in scratch
+    patch_pitch: int
+    row_pitch: int
+    col_pitch: int
+    site_row: int  # from one site to the next
+    site_col: int
+    sites: int  # in scratch: the address of each site of the block
+    transforms: int  # table of Transform; empty for a direct algorithm
+    points: int  # in scratch: the sites at Winograd's points
+    point_sites: int  # table: the offset of each site there
+
+
+class Transform(NamedTuple):
+    """Between a grid of cells and a grid of Winograd's points, each entry `size` bytes of channels."""
+
+    leaf: int
+    cells: int
+    cell_row: int
+    cell_col: int
+    points: int
+    point_row: int
+    point_col: int
+    size: int
+
+
+class Corner(NamedTuple):
+    scratch: int
+    tensor: int
+
+
+class Packing(NamedTuple):
+    """Equal boxes of weights, one per Corner. Each axis has a count and its two strides."""
+
+    corners: int
+    a_count: int
+    a_scratch: int
+    a_tensor: int
+    b_count: int
+    b_scratch: int
+    b_tensor: int
+    c_count: int
+    c_scratch: int
+    c_tensor: int
+
+
+class Panel(NamedTuple):
+    """Offsets from a site of each side, and in scratch for the weights."""
+
+    source: int
+    other: int
+    weights: int
+
+
+class Product(NamedTuple):
+    """Calls of the micro-kernel that differ only in their Panel."""
+
+    leaf: int
+    tile_rows: int
+    panels: int
+    taps: int  # table: offsets from a site of the source
+    weight_rows: int  # table: the row of packed weights that goes with each tap
+    depth: int  # terms per call
+    adding: int
+    width: int  # lanes of a row of C
+
+
+class Stage(NamedTuple):
+    """All the work on a slab of one shape."""
+
+    source: int  # Side whose cells are broadcast
+    other: int  # Side whose cells are vectors: the result, or correlate's second operand
+    packings: int
+    weight_transforms: int
+    products: int
+    by_columns: int  # whether sites are listed column by column
+    zeroed: int  # whether a patch of the result starts as zeros, when there is no bias
+    dirty: int  # bytes of scratch to clear first, because some lanes are never loaded
+    sums: int  # correlate: its sums in scratch, their size, and room for their subtotal
+    sums_size: int
+    subtotal: int = 0
+    queue: int = 0  # in scratch, and where it ends
+    queue_limit: int = 0
+
+
+class Task(NamedTuple):
+    """A slab, and a range of patches."""
+
+    stage: int
+    source: int  # where the slab starts in each tensor
+    other: int
+    weights: int
+    bias: int
+    first: int
+    stop: int
+    part: int  # correlate: which partial result it writes; 0 is `out` itself
+
+
+class Mover(NamedTuple):
+    """A leaf of `movers`, and the smallest box that it takes."""
+
+    leaf: int
+    a_block: int
+    b_block: int
+
+
+class Program(NamedTuple):
+    tasks: int
+    workers: int
+    scratch_size: int  # per worker
+    correlating: int
+    weights_operand: int
+    block: int  # patches per block
+    subtotal_blocks: int  # correlate: blocks between subtotals, which keep a long sum accurate
+    parts: int
+    out_size: int
+    item: int
+    copies: int  # tables of Mover, the fastest first
+    transposes_in: int
+    transposes_out: int
+    add: int
+
+
+class Frame(NamedTuple):
+    """One call. The counters start at 0."""
+
+    workers_arrived: int
+    tasks_taken: int
+    tasks_done: int
+    poisoned: int  # whether Winograd met a NaN or an Inf
+    program: int
+    scratch: int
+    bias: int
+    first: int
+    second: int
+    out: int
+
+
+class Queue(NamedTuple):
+    """In scratch, in front of the addresses of lines to prefetch."""
+
+    cursor: int
+    end: int
+    burst: int  # bytes of the queue per pause
+
+
+class Word(NamedTuple):
+    value: int
+
+
+CURSOR, END, BURST = range(3)
+ARRIVED, TAKEN, DONE, POISONED = range(4)
+FIRST, SECOND, OUT = (Frame._fields.index(name) for name in ("first", "second", "out"))

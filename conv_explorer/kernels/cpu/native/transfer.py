@@ -1,0 +1,96 @@
+"""Moving patches and weights between tensors of any layout and scratch memory.
+
+In scratch, channels are innermost and padding is written out as zeros, so that no later step knows of
+memory formats or borders.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from .memory import call, clear, length, record
+from .records import Corner, Mover, Packing
+
+step = register_jitable(_nrt=False, error_model="numpy")
+
+# As plain ints, Numba would compile each function once per value.
+INWARD, OUTWARD = np.array([1, 0])
+
+BoxAxis = tuple[int, int, int]  # count, stride in scratch, stride in the tensor
+
+
+@step
+def move(program: Any, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
+    """Copy a box with the fastest leaf that fits it. Scratch is contiguous along `a`."""
+    if b[0] == 1:
+        b, c = c, b
+    if c[1] == b[0] * b[1] and c[2] == b[0] * b[2]:
+        b, c = (b[0] * c[0], b[1], b[2]), (1, 0, 0)
+    if a[0] == 1:
+        a, b, c = b, c, a
+    elif b[1] == a[0] * a[1] and b[2] == a[0] * a[2]:
+        a, b, c = (a[0] * b[0], a[1], a[2]), c, (1, 0, 0)
+
+    item, leaf = program.item, 0
+    if a[1] == item and (a[2] == item or b[2] == item):
+        movers = program.copies if a[2] == item else program.transposes_in if inward else program.transposes_out
+        for i in range(length(movers)):
+            mover = record(Mover, movers, i)
+            if a[0] >= mover.a_block and b[0] >= mover.b_block:
+                leaf = mover.leaf
+                break
+    if leaf == 0:
+        leaf = record(Mover, program.copies, length(program.copies) - 1).leaf
+        if a[0] < 8 and a[0] < b[0]:  # one float at a time, in the longer loop
+            a, b = b, a
+    if inward:
+        call(leaf, (scratch, tensor, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], c[2]))
+    else:
+        call(leaf, (tensor, scratch, a[0], a[2], a[1], b[0], b[2], b[1], c[0], c[2], c[1]))
+
+
+@step
+def move_weights(program: Any, inward: int, packings: int, scratch: int, tensor: int) -> None:
+    for i in range(length(packings)):
+        box = record(Packing, packings, i)
+        a = (box.a_count, box.a_scratch, box.a_tensor)
+        b = (box.b_count, box.b_scratch, box.b_tensor)
+        c = (box.c_count, box.c_scratch, box.c_tensor)
+        for j in range(length(box.corners)):
+            corner = record(Corner, box.corners, j)
+            move(program, inward, scratch + corner.scratch, tensor + corner.tensor, a, b, c)
+
+
+@step
+def move_pixels(program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int) -> None:
+    if rows > 0 and cols > 0:
+        a = (side.lanes, program.item, side.lane_stride)
+        b, c = (cols, side.col_pitch, side.col), (rows, side.row_pitch, side.row)
+        for run in range(side.runs):
+            move(program, inward, patch + run * side.run_pitch, tensor + run * side.run_stride, a, b, c)
+
+
+@step
+def spread_bias(program: Any, side: Any, patch: int, bias: int, rows: int, cols: int) -> None:
+    if rows > 0 and cols > 0:
+        a = (side.lanes, program.item, side.lane_bias)
+        b, c = (cols, side.col_pitch, 0), (rows, side.row_pitch, 0)
+        for run in range(side.runs):
+            move(program, INWARD, patch + run * side.run_pitch, bias + run * side.run_bias, a, b, c)
+
+
+@step
+def clear_padding(side: Any, patch: int, rows: Any, cols: Any) -> None:
+    below = rows.lead + rows.real
+    if rows.lead:
+        clear(patch, rows.lead * side.row_pitch)
+    if below < rows.extent:
+        clear(patch + below * side.row_pitch, (rows.extent - below) * side.row_pitch)
+    right = cols.lead + cols.real
+    for row in range(rows.lead, below):
+        start = patch + row * side.row_pitch
+        if cols.lead:
+            clear(start, cols.lead * side.col_pitch)
+        if right < cols.extent:
+            clear(start + right * side.col_pitch, (cols.extent - right) * side.col_pitch)

@@ -1,0 +1,141 @@
+"""Choosing an algorithm, a slab and a block from the problem and the machine."""
+
+from math import gcd, isqrt
+from typing import NamedTuple
+
+from .direct import Direct
+from .machine import Machine
+from .patches import ceil_div, cut_for_reading, cut_for_writing
+from .problem import Problem
+from .scatters import KernelRows, Phases
+from .scheme import Cost, Scheme, Slab, Tiling
+from .winograd import Winograd
+
+# For all workers together: for blocks, and again for packed weights beyond a few copies of them.
+MEMORY = 24 << 20
+LAUNCH_CYCLES = 15_000  # waking a team takes about 5 microseconds
+TASKS_PER_WORKER = 8  # where tasks are cheap to start: a core that runs ahead can then take over work
+
+
+class Choice(NamedTuple):
+    scheme: Scheme
+    mirrored: bool
+    slab: Slab
+    sites: int  # per block
+    splits: int  # ranges of patches per slab
+    workers: int
+    cycles: float
+
+
+def choices(problem: Problem, machine: Machine, threads: int, exact: bool) -> list[Choice]:
+    """The best way to run each algorithm that applies, the cheapest first. `exact` rules out Winograd."""
+    views = [problem]
+    if problem.rows.stride == problem.cols.stride == 1:
+        views.append(problem.mirrored())
+    found = []
+    for view in views:
+        for scheme in _schemes(view, machine, exact):
+            options = [option for slab in scheme.slabs() for option in _divisions(scheme, slab, threads)]
+            if options:
+                found.append(min(options, key=_cycles)._replace(mirrored=view is not problem))
+    return sorted(found, key=_cycles)
+
+
+def _cycles(choice: Choice) -> float:
+    return choice.cycles
+
+
+def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
+    narrow_groups = p.groups > 1 and p.width * p.item < machine.vector_bytes
+    directions = (False, True) if narrow_groups else (False,)
+    schemes: list[Scheme] = [Direct(p, machine, lanewise) for lanewise in directions]
+    if Phases.applies(p):
+        schemes += [Phases(p, machine, lanewise) for lanewise in directions]
+    if KernelRows.applies(p):
+        schemes.append(KernelRows(p, machine))
+    if not exact and Winograd.applies(p):
+        schemes.append(Winograd(p, machine))
+    return schemes
+
+
+def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
+    """Ways to share the slabs and their sites among threads; none if one site doesn't fit in memory."""
+    p, rows, cols, cost = scheme.problem, scheme.rows, scheme.cols, scheme.cost(slab)
+    pixel = slab.groups * max(slab.width if p.scattering else p.c, scheme.lanes) * p.item
+    one_site = max(rows.reach(rows.tile) * cols.reach(cols.tile) * pixel, cost.site_bytes)
+    room = MEMORY + 4 * p.weight_bytes
+    if one_site > room:
+        return []
+    threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
+    sites = p.batch * rows.sites * rows.lattices * cols.sites * cols.lattices
+    slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.width, slab.width)
+    block = _block_sites(scheme, cost, sites, threads)
+
+    reading = _reading_cycles(cost.weight_bytes, scheme.machine)
+    site_cycles = cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / 64
+    options = []
+    for workers in {1, threads}:
+        for splits in {1, min(workers // gcd(workers, slabs), ceil_div(sites, 8))}:
+            partial_results = (splits - 1) * p.weight_bytes if p.correlating else 0
+            if partial_results > MEMORY // 2 + p.weight_bytes:
+                continue
+            waves = ceil_div(slabs * splits, workers)
+            loads = 1 if sites <= block and splits == p.groups == 1 else waves  # a lone block stays loaded
+            per_task = cost.weight_cycles + reading + site_cycles * sites / splits
+            cycles = waves * per_task + loads * cost.source_cycles * sites / splits + partial_results / 8
+            if workers > 1 and slabs * splits > 1:
+                cycles += LAUNCH_CYCLES
+                # A worker keeps its packed weights from one task to the next; correlate's sums start anew.
+                start = 1 if slabs == 1 and not p.correlating else 2 * cost.weight_cycles
+                limits = (
+                    TASKS_PER_WORKER * workers // (slabs * splits),
+                    p.batch // splits if p.scattering else sites,
+                    sites // (splits * 4 * block),
+                    int(per_task / (50 * start)),
+                    MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
+                )
+                splits *= max(min(limits), 1)
+            options.append(Choice(scheme, False, slab, block, splits, min(workers, slabs * splits), cycles))
+    return options
+
+
+def _reading_cycles(size: int, machine: Machine) -> float:
+    """Packed weights that outgrow L2 come in again for every block: from L3, or beyond a core's share
+    of that, from memory."""
+    if size <= machine.l2 // 2:
+        return 0
+    return size / (32 if size < max(machine.l2, 4 << 20) else 6)
+
+
+def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
+    """A block should stay in L2, but it must be large enough to be worth reading the weights for."""
+    l2 = scheme.machine.l2
+    block = max(l2 // 2 // cost.site_bytes, 12)
+    if cost.weight_bytes > l2 // 4:
+        worthwhile = 64 if scheme.problem.correlating else 48
+        block = sites if sites <= 2 * worthwhile else max(block, worthwhile)
+    return max(min(block, sites, MEMORY // (threads * cost.site_bytes)), 1)
+
+
+def tile(choice: Choice) -> Tiling:
+    """Patches: whole planes if they fit in a block, else whole rows, else pieces of rows."""
+    p, rows, cols = choice.scheme.problem, choice.scheme.rows, choice.scheme.cols
+    planes, strips = p.batch * rows.lattices, 1
+    if planes % choice.splits and planes < 8 * choice.splits:
+        strips = choice.splits // gcd(choice.splits, planes)
+    # A patch should be tall enough that the rows which it shares with the next don't outnumber its own.
+    shared = ceil_div(rows.reach(1) - 1, rows.site_step(True))
+    widest = choice.sites // max(min(shared, rows.sites, isqrt(choice.sites)), 1)
+    wide = ceil_div(cols.sites, ceil_div(cols.sites, widest))
+    tall = min(choice.sites // wide, rows.sites)
+    if p.scattering:
+        cuts = cut_for_writing(rows, tall, strips), cut_for_writing(cols, wide)
+    else:
+        tall = ceil_div(rows.sites, ceil_div(ceil_div(rows.sites, tall), strips) * strips)
+        cuts = cut_for_reading(rows, tall), cut_for_reading(cols, wide)
+    if any(len(cut.starts) < len(cut.x) for cut in cuts):  # a patch must see what the last one stored
+        return Tiling(*cuts, 1)
+    # A small patch is mostly border, which takes room as well.
+    cells = rows.reach(tall * rows.tile) * cols.reach(wide * cols.tile)
+    size = max(tall * wide, cells // (4 * choice.scheme.pixels(True)))
+    return Tiling(*cuts, max(choice.sites // size, 1))

@@ -1,0 +1,111 @@
+"""Turning the planner's choice into the tables that the driver runs."""
+
+from functools import cache
+from itertools import pairwise
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from .machine import LINE, Machine
+from .native import movers, records
+from .native.prefetch import QUEUE_HEADER
+from .patches import ceil_div
+from .planner import Choice, tile
+from .scheme import Scheme, Slab, Tiling
+from .tables import Scratch, Tables, round_up
+
+# A float32 sum of up to this many partial sums stays within 2e-6. Longer ones get subtotals.
+LONGEST_SUM = 128
+
+
+class Program(NamedTuple):
+    address: int
+    workers: int
+    scratch_size: int  # for all workers
+    tables: Tables
+
+
+def assemble(choice: Choice) -> Program:
+    scheme, tables, tiling = choice.scheme, Tables(), tile(choice)
+    p, (source, other) = scheme.problem, scheme.problem.sides
+    ranges = _patch_ranges(choice, tiling)
+    blocks = max(ceil_div(stop - first, tiling.block) for first, stop in ranges)
+    sums_per_block = ceil_div(tiling.sites, 128)
+    period = blocks if blocks * sums_per_block <= LONGEST_SUM else max(isqrt(blocks // sums_per_block), 1)
+
+    bias_group, bias_channel = p.bias or (0, 0)
+    per_group = np.array([source.group, other.group, p.w.group, bias_group])
+    per_channel = np.array([0, other.channel, p.weight_strides[1], bias_channel])
+    tasks, scratch_size = [], 0
+    for groups, group_starts in _pieces(p.groups, choice.slab.groups):
+        for width, starts in _pieces(p.width, choice.slab.width):
+            stage, size = _stage(scheme, Slab(groups, width), tiling, tables, p.correlating and period < blocks)
+            scratch_size = max(scratch_size, size)
+            corners = group_starts[:, None, None] * per_group + starts[:, None] * per_channel + (0, 0, p.w.start, 0)
+            table = np.empty((corners[..., 0].size, len(ranges), len(records.Task._fields)), np.int64)
+            table[..., 0], table[..., 1:5] = tables.add([stage]), corners.reshape(-1, 1, 4)
+            table[..., 5:] = [(first, stop, part) for part, (first, stop) in enumerate(ranges)]
+            tasks.append(table.reshape(-1, table.shape[-1]))
+
+    scratch_size = round_up(scratch_size, 4096) + LINE
+    parts, out_size = len(ranges) if p.correlating else 1, p.weight_bytes
+    program = records.Program(
+        tables.add(np.concatenate(tasks)),
+        choice.workers,
+        scratch_size,
+        p.correlating,
+        p.w.operand,
+        tiling.block,
+        period,
+        parts,
+        out_size,
+        p.item,
+        *_movers(p.item, scheme.machine)[1:],
+    )
+    total = choice.workers * scratch_size + (parts - 1) * out_size
+    return Program(tables.add([program]), choice.workers, total, tables)
+
+
+def _stage(scheme: Scheme, slab: Slab, tiling: Tiling, tables: Tables, subtotals: bool) -> tuple[records.Stage, int]:
+    """The scheme's stage with the regions that every scheme needs, and the size of its scratch memory."""
+    scratch = Scratch()
+    stage = scheme.stage(slab, tiling, tables, scratch)
+    if subtotals:
+        stage = stage._replace(subtotal=scratch.take(stage.sums_size))
+    ahead = min(2 * tiling.sites * scheme.cost(slab).site_bytes, 4 * scheme.machine.l2)
+    size = 0 if scheme.lanewise else QUEUE_HEADER + ahead // LINE * 8
+    queue = scratch.take(size)
+    return stage._replace(queue=queue, queue_limit=queue + size), scratch.size
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, np.ndarray]]:
+    """`range(total)` in steps of `size`: each length that occurs, with where those pieces start."""
+    whole = total - total % size
+    return [(size, np.arange(0, whole, size))] + [(total - whole, np.array([whole]))] * (whole < total)
+
+
+def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
+    """Equal shares of the patches, each starting at one that depends on no other."""
+    p, rows, cols = choice.scheme.problem, tiling.rows, tiling.cols
+    per_sample = len(rows.x) * len(cols.x)
+    starts = [row * len(cols.x) for row in rows.starts] if p.scattering else range(per_sample)
+    units = p.batch * len(starts)
+    firsts = sorted({units * split // choice.splits for split in range(choice.splits + 1)})
+    return list(pairwise(unit // len(starts) * per_sample + starts[unit % len(starts)] for unit in firsts))
+
+
+@cache
+def _movers(item: int, machine: Machine) -> tuple[Tables, int, int, int, int]:
+    """The last four fields of a Program, behind the tables that keep them alive."""
+    tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item
+    widths = [width for width in (16, 8, 4, 2) if part <= width <= lanes]
+    copies = [records.Mover(movers.copy(item, width), width, 1) for width in (*widths, 1)]
+    # A block spans few channels, whose planes may share a set of L1, and writes whole lines of a tensor.
+    line, half = LINE // item, LINE // item // 2
+    blocks = {True: [(half, part), (part, part)], False: [(half, line), (half, half), (part, part)]}
+    transposes = [
+        [records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward), a, b) for a, b in sizes]
+        for inward, sizes in blocks.items()
+    ]
+    return tables, tables.add(copies), tables.add(transposes[0]), tables.add(transposes[1]), movers.add(item, lanes)

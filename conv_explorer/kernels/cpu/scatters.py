@@ -1,0 +1,107 @@
+"""Two more ways to scatter directly, for layers in which adding tap by tap would be most of the work."""
+
+from itertools import product
+
+from ...geometry import Axis
+from .direct import Direct, Loop, Taps
+from .machine import Machine
+from .native.records import Packing, Product, Side, Stage
+from .patches import Walk, ceil_div
+from .problem import Problem
+from .scheme import Pixel, Slab, Tiling
+from .tables import Scratch, Tables, round_up
+
+
+class Phases(Direct):
+    """A strided scatter as one gather per phase, so that each cell of x is written once.
+
+    The cells of x with the same position modulo the stride meet the same taps.
+    """
+
+    @staticmethod
+    def applies(p: Problem) -> bool:
+        fits = all(a.dilation == 1 and a.stride <= min(a.kernel, 4) for a in (p.rows, p.cols))
+        return fits and p.scattering and p.rows.stride * p.cols.stride > 1
+
+    def __init__(self, problem: Problem, machine: Machine, lanewise: bool) -> None:
+        self.strided = (problem.rows, problem.cols)
+        rows, cols = (_window(axis) for axis in self.strided)
+        super().__init__(problem.exchanged(rows, cols), machine, lanewise)
+        self.name += ", by phases"
+        self.rows, self.cols = (Walk(w, 1, 1, 1, 1, a.stride, a.stride) for w, a in zip((rows, cols), self.strided, strict=True))
+        counts = ([len(_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
+        self.tap_counts = [tall * wide for tall, wide in product(*counts)]
+
+    def taps(self, source: Side, other: Side) -> list[Taps]:
+        w = self.problem.w
+        pitches = ((source.row_pitch, other.row_pitch, w.row), (source.col_pitch, other.col_pitch, w.col))
+        per_axis = []
+        for axis, (in_source, in_other, in_weights) in zip(self.strided, pitches, strict=True):
+            phases = []
+            for phase in range(axis.stride):
+                taps = _taps(axis, phase)
+                position = (phase + axis.padding - taps[0]) // axis.stride + _window(axis).padding
+                first = (position * in_source, phase * in_other, taps[0] * in_weights)
+                phases.append((first, Loop(len(taps), -in_source, 0, axis.stride * in_weights)))
+            per_axis.append(phases)
+        return [
+            Taps(Loop(1, *(a + b for a, b in zip(row, col, strict=True))), [down, across])
+            for (row, down), (col, across) in product(*per_axis)
+        ]
+
+
+def _taps(axis: Axis, phase: int) -> range:
+    return range((phase + axis.padding) % axis.stride, axis.kernel, axis.stride)
+
+
+def _window(axis: Axis) -> Axis:
+    """The positions of y that one stride of x meets, as the axis of a gather."""
+    first = ceil_div(axis.padding - axis.kernel + 1, axis.stride)
+    last = (axis.padding + axis.stride - 1) // axis.stride
+    return Axis(axis.y_size, axis.x_size, last - first + 1, 1, -first, 1)
+
+
+class KernelRows(Direct):
+    """A scatter into few channels, such as a stem's grad_input.
+
+    The channels alone would fill little of a vector. But with no gaps between pixels, all channels
+    under one row of the kernel are contiguous, and vectors run along that.
+    """
+
+    @staticmethod
+    def applies(p: Problem) -> bool:
+        return p.scattering and p.cols.kernel > 1 and p.cols.dilation == 1 and p.c <= 32
+
+    def __init__(self, problem: Problem, machine: Machine) -> None:
+        super().__init__(problem, machine)
+        self.name, self.tap_counts = "direct along kernel rows", [problem.rows.kernel]
+
+    def along(self, problem: Problem, slab: Slab) -> int:
+        return slab.width * problem.cols.kernel
+
+    def slabs(self) -> list[Slab]:
+        return [Slab(1, self.problem.c)]
+
+    def layouts(self, slab: Slab) -> list[Pixel | None]:
+        pitch = slab.width * self.problem.item
+        return [super().layouts(slab)[0], Pixel(pitch, pitch, self.problem.item)]
+
+    def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
+        # Sites side by side overlap, and a load that straddles a recent store would stall.
+        return super().stage(slab, tiling, tables, scratch)._replace(by_columns=True)
+
+    def products(
+        self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
+    ) -> tuple[list[Packing], list[Product]]:
+        p, width = self.problem, self.along(self.problem, slab)
+        row = round_up(width, self.lanes) * p.item
+        down, across = all_taps[0].loops
+        down, term = down._replace(packed=p.m * row), Loop(p.m, pixels[0].channel, 0, p.w.m, row)
+        boxes = [(p.c, p.item, p.w.c), (across.steps, across.other, across.weights)]
+        boxes += [(loop.steps, loop.packed, loop.weights) for loop in (term, down)]
+        products = []
+        for kind in self.panels(width):
+            start, step = kind.start * p.item, kind.real * p.item
+            calls = [down, Loop(kind.copies, 0, step, 0, step)]
+            products.append(self.product(kind, Loop(1, 0, start, 0, weights + start), calls, [term], tables))
+        return [tables.packing(weights, 0, boxes)], products

@@ -1,0 +1,196 @@
+"""What the algorithms share: how a slab lies in scratch memory, and what moving it there costs."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from .machine import LINE, Machine
+from .native.microkernel import multiply
+from .native.records import Side, Stage
+from .patches import Cut, Walk, ceil_div
+from .problem import Problem, Strides
+from .tables import Scratch, Tables, round_up, unaliased
+
+
+class Slab(NamedTuple):
+    """A count of groups, and of each group's channels along `Problem.width`."""
+
+    groups: int
+    width: int
+
+
+class Cost(NamedTuple):
+    """Of one slab. Cycles are a model of a core with two FMA units: good for comparing, not predicting."""
+
+    weight_bytes: int
+    weight_cycles: float
+    site_bytes: int
+    source_cycles: float  # per site: bringing in the source
+    site_cycles: float  # per site: all the rest
+
+
+class Tiling(NamedTuple):
+    rows: Cut
+    cols: Cut
+    block: int  # patches per block
+
+    @property
+    def sites(self) -> int:
+        """Per block, at most."""
+        return self.block * max(s.sites for s in self.rows.y) * max(s.sites for s in self.cols.y)
+
+
+class Pixel(NamedTuple):
+    """Where a pixel's channels are, in bytes."""
+
+    pitch: int
+    group: int
+    channel: int
+
+
+class Panels(NamedTuple):
+    """Equal register-wide slices of the vector axis."""
+
+    start: int
+    copies: int
+    vectors: int
+    real: int  # lanes of each that hold a channel
+
+
+class Scheme(ABC):
+    """An algorithm applied to a problem."""
+
+    name: str
+    lanewise = False  # whether vectors run across groups, rather than along one group's channels
+
+    def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, width: int) -> None:
+        self.problem, self.machine, self.rows, self.cols = problem, machine, rows, cols
+        # Narrow layers get narrow vectors, down to 128 bits, which then need no padding.
+        needed = 1 << (width * problem.item - 1).bit_length()
+        self.lanes = min(max(needed, 16), machine.vector_bytes) // problem.item
+
+    @abstractmethod
+    def cost(self, slab: Slab) -> Cost: ...
+
+    @abstractmethod
+    def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage: ...
+
+    def slabs(self) -> list[Slab]:
+        """The shapes worth considering, the largest first."""
+        p, panel = self.problem, self.lanes * self.machine.panel_vectors
+        if p.groups > 1 and max(p.c, p.m) < panel * 2:
+            return [Slab(groups, p.width) for groups in self.group_counts(max(p.c, p.m), 1)]
+        panels = ceil_div(p.width, panel)
+        widths = {min(ceil_div(panels, parts) * panel, p.width) for parts in _part_counts(panels)}
+        return [Slab(1, width) for width in sorted(widths, reverse=True)]
+
+    def group_counts(self, channels: int, unit: int) -> list[int]:
+        """How many small groups to take at once: long runs of memory, in either format."""
+        p = self.problem
+        channels_last = abs(p.x.group) < abs(p.x.col) or abs(p.y.group) < abs(p.y.col)
+        target = (16 if channels_last else 1) * LINE // (channels * p.item)
+        fewest = ceil_div(p.groups, max(target, unit))
+        counts = {min(round_up(ceil_div(p.groups, parts), unit), p.groups) for parts in (fewest, 2 * fewest)}
+        return sorted(counts, reverse=True) if p.batch == 1 else [max(counts)]
+
+    def panels(self, width: int) -> list[Panels]:
+        widest = self.machine.panel_vectors
+        count, rest = divmod(width, widest * self.lanes)
+        if count and 0 < rest <= self.lanes:  # a panel of one vector would wait for its loads
+            count, rest = count - 1, rest + widest * self.lanes
+        kinds = [
+            Panels(0, count, widest, widest * self.lanes),
+            Panels(width - rest, int(rest > 0), ceil_div(rest, self.lanes), rest),
+        ]
+        if self.lanewise:  # the micro-kernel itself steps along these, so that memory is read in order
+            kinds[0] = Panels(0, int(count > 0), widest, width - rest)
+        return [kind for kind in kinds if kind.copies]
+
+    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int]:
+        """The leaf for a panel, and its tile's height. Where C has few `rows`, they are divided evenly among the tiles."""
+        most = self.machine.tile_rows(vectors)
+        height = ceil_div(rows, ceil_div(rows, most)) if rows else most
+        return multiply(self.problem.item, self.lanes, rows=height, vectors=vectors, lanewise=self.lanewise), height
+
+    def row_cycles(self, width: int, terms: int) -> float:
+        """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""
+        cycles = 0.0
+        for _, copies, vectors, real in self.panels(width):
+            count = copies * ceil_div(real, vectors * self.lanes)
+            loads = (vectors if self.lanewise else 1) + vectors / self.machine.tile_rows(vectors)
+            cycles += count * (terms * max(vectors, loads) / 2 + 4 + vectors)
+        return cycles
+
+    def pixel(self, groups: int, channels: int, in_vectors: bool) -> Pixel:
+        item = self.problem.item
+        if self.lanewise:
+            run = round_up(groups, self.lanes) * item
+            return Pixel(unaliased(channels * run), item, run)
+        run = round_up(channels, self.lanes if in_vectors else 1) * item
+        return Pixel(unaliased(groups * run), run, item)
+
+    def runs(self, strides: Strides, pixel: Pixel, groups: int, channels: int) -> tuple[int, ...]:
+        """The fields of a Side from `lanes` to `run_pitch`."""
+        bias_group, bias_channel = self.problem.bias or (strides.group, strides.channel)
+        by_group, by_channel = (groups, strides.group, bias_group), (channels, strides.channel, bias_channel)
+        if self.lanewise:
+            return (*by_group, *by_channel, pixel.channel)
+        if (pixel.group, strides.group) == (channels * pixel.channel, channels * strides.channel):
+            return (groups * channels, strides.channel, bias_channel, 1, 0, 0, 0)
+        return (*by_channel, *by_group, pixel.group)
+
+    def move_cycles(self, strides: Strides, pixel: Pixel, groups: int, channels: int) -> float:
+        """Per site: copying vectors is cheap, transposing dearer, and moving single floats dearest."""
+        p, on_x = self.problem, strides is self.problem.x
+        lanes, lane_stride, *_ = self.runs(strides, pixel, groups, channels)
+        col = strides.col * (self.cols.x_step if on_x else self.cols.y_step)
+        per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == p.item else 0.4 if col == p.item else 1.2
+        return per_float * groups * channels * self.pixels(on_x)
+
+    def pixels(self, on_x: bool) -> int:
+        """Per site."""
+        return self.rows.site_step(on_x) * self.cols.site_step(on_x)
+
+    def side(
+        self,
+        strides: Strides,
+        pixel: Pixel | None,
+        groups: int,
+        channels: int,
+        tiling: Tiling,
+        tables: Tables,
+        scratch: Scratch,
+    ) -> Side:
+        """A side without transforms. With no `pixel`, it is used in place."""
+        on_x, rows, cols = strides is self.problem.x, self.rows, self.cols
+        row_spans, col_spans = (cut.x if on_x else cut.y for cut in tiling[:2])
+        row = strides.row * (rows.x_step if on_x else rows.y_step)
+        col = strides.col * (cols.x_step if on_x else cols.y_step)
+        row_pitch, col_pitch, patch_pitch = row, col, 0
+        if pixel:
+            row_pitch, col_pitch = unaliased(max(s.extent for s in col_spans) * pixel.pitch), pixel.pitch
+            patch_pitch = round_up(max(s.extent for s in row_spans) * row_pitch, LINE) + LINE
+        return Side(
+            strides.operand,
+            pixel is None,
+            tables.add([(span.offset * strides.row, *span[1:]) for span in row_spans]),
+            tables.add([(span.offset * strides.col, *span[1:]) for span in col_spans]),
+            strides.sample,
+            row,
+            col,
+            *self.runs(strides, pixel or self.pixel(groups, channels, False), groups, channels),
+            scratch.take(tiling.block * patch_pitch),
+            patch_pitch,
+            row_pitch,
+            col_pitch,
+            row_pitch * rows.site_step(on_x),
+            col_pitch * cols.site_step(on_x),
+            scratch.take(8 * tiling.sites),
+            tables.add([]),
+            0,
+            0,
+        )
+
+
+def _part_counts(limit: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12, ... and `limit` itself."""
+    return [n for power in range(limit.bit_length()) for n in (1 << power, 3 << power) if n < limit] + [limit]

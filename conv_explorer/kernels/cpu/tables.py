@@ -1,0 +1,72 @@
+"""Writing a plan's records into memory that the driver can read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .machine import LINE
+from .native.records import Packing
+
+Loop = tuple[int, ...]  # a count, and one stride per column of the table
+
+
+class Tables:
+    """Owns the memory behind the addresses that it hands out."""
+
+    def __init__(self) -> None:
+        self._arrays: list[np.ndarray] = []
+
+    def add(self, entries: Any) -> int:
+        """The address of a table of integers or of records, with its length in front."""
+        values = np.asarray(entries, np.int64)
+        table = np.empty(values.size + 1, np.int64)
+        table[0], table[1:] = len(values), values.ravel()
+        self._arrays.append(table)
+        return table.ctypes.data + table.itemsize
+
+    def nest(self, start: Sequence[int], *loops: Loop) -> int:
+        """The table of the offsets that nested loops visit from `start`, the last loop innermost."""
+        offsets = np.array([start], np.int64)
+        for count, *strides in loops:
+            if count > 1:
+                steps = np.arange(count)[:, None] * np.array(strides)
+                offsets = (offsets[:, None] + steps).reshape(-1, len(start))
+        return self.add(offsets)
+
+    def packing(self, scratch: int, tensor: int, loops: Sequence[Loop]) -> Packing:
+        """A copy of weights over loops of (count, stride in scratch, stride in the tensor)."""
+        axes: list[Loop] = []
+        for count, in_scratch, in_tensor in sorted((a for a in loops if a[0] > 1), key=lambda a: abs(a[1])):
+            if in_tensor < 0:
+                scratch, tensor = scratch + (count - 1) * in_scratch, tensor + (count - 1) * in_tensor
+                in_scratch, in_tensor = -in_scratch, -in_tensor
+            if axes and (in_scratch, in_tensor) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+                axes[-1] = (axes[-1][0] * count, *axes[-1][1:])
+            else:
+                axes.append((count, in_scratch, in_tensor))
+        # The box takes the axis that is contiguous in scratch, then those that are densest in the tensor.
+        a, b, c, *outer = [*axes[:1], *sorted(axes[1:], key=lambda a: a[2]), *[(1, 0, 0)] * 3]
+        return Packing(self.nest((scratch, tensor), *reversed(outer)), *a, *b, *c)
+
+
+class Scratch:
+    """Hands out offsets in a worker's scratch memory."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, size: int) -> int:
+        """Each region is aligned, and followed by a spare line that a ragged vector may spill into."""
+        offset = self.size
+        self.size += round_up(size, LINE) + LINE
+        return offset
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def unaliased(pitch: int) -> int:
+    """A pitch whose multiples spread over the sets of a cache, instead of evicting each other."""
+    return pitch + LINE if pitch % (4 * LINE) == 0 else pitch
