@@ -42,7 +42,7 @@ def kernels(backend: str) -> ModuleType:
     """The backend's module, for operands in host memory. See `kernels` for what it offers."""
     if backend == "torch":
         raise TypeError("backend='torch' takes tensors, but got NumPy arrays; use torch.from_numpy")
-    return import_module(f"{__package__}.kernels.{'reference' if backend == 'auto' else backend}")
+    return import_module(f"{__package__}.kernels.{'cpu' if backend == 'auto' else backend}")
 
 
 def primitive(

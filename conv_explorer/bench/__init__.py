@@ -1,0 +1,1 @@
+"""The benchmarks. Each suite is a module with `run()`, which gives plain data, and `table(result)`."""

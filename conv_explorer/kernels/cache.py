@@ -96,7 +96,7 @@ def cached_cfunc(function: Any, signature: Any, backend: str, name: str) -> Any:
     # Numba derives the symbol from the name, and symbols loaded from different runs must not collide.
     function.__name__ = function.__qualname__ = f"{function.__name__}_{_short_hash(name)}"
     options = {"error_model": "numpy", "_nrt": False}
-    compiled = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled: Any = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
     compiled._cache = _Cache(backend, name)
     compiled.compile()
     return compiled

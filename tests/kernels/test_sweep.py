@@ -3,7 +3,7 @@ import pytest
 from tests.cases import random_cases, reported_cases
 from tests.oracle import assert_matches_oracle
 
-BACKENDS = ["reference"]
+BACKENDS = ["reference", "cpu"]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -19,7 +19,12 @@ from .workspace import workspace
 
 TUNED = (np.dtype(np.float32), np.dtype(np.float64))
 
-_Frame = ctypes.c_int64 * len(Frame._fields)
+
+class _Frame(ctypes.Array):
+    """A `Frame`. Whoever holds it keeps alive all that it points to."""
+
+    _type_, _length_ = ctypes.c_int64, len(Frame._fields)
+    owners: tuple[object, ...]
 
 
 def run(
@@ -42,8 +47,19 @@ def run(
         reference.run(primitive, first, second, out, geometry, bias)
         return
     scratch = workspace(program.scratch_size)
-    offsets = 0 if bias is None else bias.ctypes.data
-    frame = _Frame(0, 0, 0, 0, program.address, scratch.address, offsets, first.ctypes.data, second.ctypes.data, out.ctypes.data)
+    bias_address = 0 if bias is None else bias.ctypes.data
+    frame = _Frame(
+        0,
+        0,
+        0,
+        0,
+        program.address,
+        scratch.address,
+        bias_address,
+        first.ctypes.data,
+        second.ctypes.data,
+        out.ctypes.data,
+    )
     frame.owners = (program, scratch, first, second, out, bias)
     launch(driver.entry(), frame, program.workers, threads)
     if frame[POISONED]:  # Winograd smears a NaN or an Inf over its whole tile

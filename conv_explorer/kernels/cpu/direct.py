@@ -31,6 +31,12 @@ class Loop(NamedTuple):
     weights: int  # in the tensor
     packed: int = 0  # in scratch
 
+    def plus(self, loop: "Loop", steps: int = 1) -> "Loop":
+        """Moved by so many steps of another loop."""
+        return Loop(
+            self.steps, *(own + steps * stride for own, stride in zip(self[1:], loop[1:], strict=True))
+        )
+
 
 class Taps(NamedTuple):
     """Taps of the kernel that are handled together: where the first is, and the loops over all."""
@@ -48,7 +54,9 @@ class Direct(Scheme):
             for axis in (problem.rows, problem.cols)
         )
         self.tap_counts = [problem.taps]  # of each Taps
-        super().__init__(problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.width)))
+        super().__init__(
+            problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.width))
+        )
 
     def along(self, problem: Problem, slab: Slab) -> int:
         """The length of the axis along which vectors run."""
@@ -65,7 +73,9 @@ class Direct(Scheme):
         p, (source, other) = self.problem, self.problem.sides
         whole = self.along(p, slab) % self.lanes == 0
         return [
-            None if self.usable(source, whole or not self.lanewise) else self.pixel(slab.groups, p.depth, False),
+            None
+            if self.usable(source, whole or not self.lanewise)
+            else self.pixel(slab.groups, p.depth, False),
             None if self.usable(other, whole) else self.pixel(slab.groups, slab.width, True),
         ]
 
@@ -122,7 +132,9 @@ class Direct(Scheme):
         p = self.problem
         x = other if p.scattering else source
         loops = [
-            Loop(w.axis.kernel, *((0, w.dilation * pitch) if p.scattering else (w.dilation * pitch, 0)), stride)
+            Loop(
+                w.axis.kernel, *((0, w.dilation * pitch) if p.scattering else (w.dilation * pitch, 0)), stride
+            )
             for w, pitch, stride in ((self.rows, x.row_pitch, p.w.row), (self.cols, x.col_pitch, p.w.col))
         ]
         return [Taps(Loop(1, 0, 0, 0), loops)]
@@ -141,23 +153,31 @@ class Direct(Scheme):
             terms.sort(key=lambda loop: -abs(loop.weights))  # then packing is a single transpose
             for kind in self.panels(along.steps):
                 row = round_up(kind.real, self.lanes) * p.item
-                by_panel = Loop(kind.copies, *(kind.real * stride for stride in along[1:4]))
+                by_panel = Loop(kind.copies, 0, 0, 0).plus(along, kind.real)
                 packed, origin = _packed([by_panel, *calls, *terms], row, weights)
-                corner = Loop(1, *(a + kind.start * b for a, b in zip(first[1:4], along[1:4], strict=True)), origin)
-                boxes = [(kind.real, p.item, along.weights), *((a.steps, a.packed, a.weights) for a in packed)]
+                corner = first.plus(along, kind.start)._replace(packed=origin)
+                boxes = [
+                    (kind.real, p.item, along.weights),
+                    *((a.steps, a.packed, a.weights) for a in packed),
+                ]
                 packings.append(tables.packing(origin, corner.weights, boxes))
-                products.append(self.product(kind, corner, packed[: -len(terms)], packed[-len(terms) :], tables))
+                products.append(
+                    self.product(kind, corner, packed[: -len(terms)], packed[-len(terms) :], tables)
+                )
                 weights += row * prod(loop.steps for loop in packed)
         return packings, products
 
-    def product(self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables) -> Product:
+    def product(
+        self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables
+    ) -> Product:
         p, depth = self.problem, self.machine.depth(kind.vectors)
         if p.correlating:  # the terms are the rows here, and those of a tile should share a line of x
             terms, depth = sorted(terms, key=lambda loop: -abs(loop.source)), depth // 2
         return Product(
             *self.microkernel(kind.vectors, p.taps * p.c if p.correlating else None),
             panels=tables.nest(
-                (corner.source, corner.other, corner.packed), *((a.steps, a.source, a.other, a.packed) for a in calls)
+                (corner.source, corner.other, corner.packed),
+                *((a.steps, a.source, a.other, a.packed) for a in calls),
             ),
             taps=tables.nest((0,), *((loop.steps, loop.source) for loop in terms)),
             weight_rows=tables.nest((0,), *((loop.steps, loop.packed) for loop in terms)),

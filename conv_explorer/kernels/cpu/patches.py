@@ -105,7 +105,13 @@ def cut_for_writing(w: Walk, sites: int, strips: int = 1) -> Cut:
                 start = min(max(corner, begin), written)
                 stop = end if first + count == high else min(reach, end)
                 left = min(corner, start)
-                position = (start - left, stop - start, max(reach, stop) - left, written - start, corner - left)
+                position = (
+                    start - left,
+                    stop - start,
+                    max(reach, stop) - left,
+                    written - start,
+                    corner - left,
+                )
                 cut.x.append(Span(x_residue + start * step, *position, y_span.sites))
                 cut.y.append(y_span)
                 written = stop

@@ -72,7 +72,9 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     block = _block_sites(scheme, cost, sites, threads)
 
     reading = _reading_cycles(cost.weight_bytes, scheme.machine)
-    site_cycles = cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / 64
+    site_cycles = (
+        cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / 64
+    )
     options = []
     for workers in {1, threads}:
         for splits in {1, min(workers // gcd(workers, slabs), ceil_div(sites, 8))}:

@@ -95,7 +95,9 @@ class Problem(NamedTuple):
         """With x and y in each other's roles, related by other axes."""
         primitive = {"gather": "scatter", "scatter": "gather"}.get(self.primitive, self.primitive)
         w = self.w._replace(m=self.w.c, c=self.w.m)
-        return self._replace(primitive=primitive, c=self.m, m=self.c, rows=rows, cols=cols, x=self.y, y=self.x, w=w)
+        return self._replace(
+            primitive=primitive, c=self.m, m=self.c, rows=rows, cols=cols, x=self.y, y=self.x, w=w
+        )
 
 
 def describe(

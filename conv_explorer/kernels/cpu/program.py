@@ -11,7 +11,7 @@ from .machine import LINE, Machine
 from .native import movers, records
 from .native.prefetch import QUEUE_HEADER
 from .patches import ceil_div
-from .planner import Choice, tile
+from .planner import MEMORY, Choice, tile
 from .scheme import Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
@@ -40,9 +40,13 @@ def assemble(choice: Choice) -> Program:
     tasks, scratch_size = [], 0
     for groups, group_starts in _pieces(p.groups, choice.slab.groups):
         for width, starts in _pieces(p.width, choice.slab.width):
-            stage, size = _stage(scheme, Slab(groups, width), tiling, tables, p.correlating and period < blocks)
+            stage, size = _stage(
+                scheme, Slab(groups, width), tiling, tables, p.correlating and period < blocks
+            )
             scratch_size = max(scratch_size, size)
-            corners = group_starts[:, None, None] * per_group + starts[:, None] * per_channel + (0, 0, p.w.start, 0)
+            corners = (
+                group_starts[:, None, None] * per_group + starts[:, None] * per_channel + (0, 0, p.w.start, 0)
+            )
             table = np.empty((corners[..., 0].size, len(ranges), len(records.Task._fields)), np.int64)
             table[..., 0], table[..., 1:5] = tables.add([stage]), corners.reshape(-1, 1, 4)
             table[..., 5:] = [(first, stop, part) for part, (first, stop) in enumerate(ranges)]
@@ -50,9 +54,11 @@ def assemble(choice: Choice) -> Program:
 
     scratch_size = round_up(scratch_size, 4096) + LINE
     parts, out_size = len(ranges) if p.correlating else 1, p.weight_bytes
+    partial_results = (parts - 1) * out_size
+    workers = max(min(choice.workers, (2 * MEMORY + 4 * out_size - partial_results) // scratch_size), 1)
     program = records.Program(
         tables.add(np.concatenate(tasks)),
-        choice.workers,
+        workers,
         scratch_size,
         p.correlating,
         p.w.operand,
@@ -63,11 +69,12 @@ def assemble(choice: Choice) -> Program:
         p.item,
         *_movers(p.item, scheme.machine)[1:],
     )
-    total = choice.workers * scratch_size + (parts - 1) * out_size
-    return Program(tables.add([program]), choice.workers, total, tables)
+    return Program(tables.add([program]), workers, workers * scratch_size + partial_results, tables)
 
 
-def _stage(scheme: Scheme, slab: Slab, tiling: Tiling, tables: Tables, subtotals: bool) -> tuple[records.Stage, int]:
+def _stage(
+    scheme: Scheme, slab: Slab, tiling: Tiling, tables: Tables, subtotals: bool
+) -> tuple[records.Stage, int]:
     """The scheme's stage with the regions that every scheme needs, and the size of its scratch memory."""
     scratch = Scratch()
     stage = scheme.stage(slab, tiling, tables, scratch)
@@ -105,7 +112,16 @@ def _movers(item: int, machine: Machine) -> tuple[Tables, int, int, int, int]:
     line, half = LINE // item, LINE // item // 2
     blocks = {True: [(half, part), (part, part)], False: [(half, line), (half, half), (part, part)]}
     transposes = [
-        [records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward), a, b) for a, b in sizes]
+        [
+            records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward), a, b)
+            for a, b in sizes
+        ]
         for inward, sizes in blocks.items()
     ]
-    return tables, tables.add(copies), tables.add(transposes[0]), tables.add(transposes[1]), movers.add(item, lanes)
+    return (
+        tables,
+        tables.add(copies),
+        tables.add(transposes[0]),
+        tables.add(transposes[1]),
+        movers.add(item, lanes),
+    )

@@ -28,7 +28,9 @@ class Phases(Direct):
         rows, cols = (_window(axis) for axis in self.strided)
         super().__init__(problem.exchanged(rows, cols), machine, lanewise)
         self.name += ", by phases"
-        self.rows, self.cols = (Walk(w, 1, 1, 1, 1, a.stride, a.stride) for w, a in zip((rows, cols), self.strided, strict=True))
+        self.rows, self.cols = (
+            Walk(w, 1, 1, 1, 1, a.stride, a.stride) for w, a in zip((rows, cols), self.strided, strict=True)
+        )
         counts = ([len(_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
         self.tap_counts = [tall * wide for tall, wide in product(*counts)]
 
@@ -41,13 +43,10 @@ class Phases(Direct):
             for phase in range(axis.stride):
                 taps = _taps(axis, phase)
                 position = (phase + axis.padding - taps[0]) // axis.stride + _window(axis).padding
-                first = (position * in_source, phase * in_other, taps[0] * in_weights)
+                first = Loop(1, position * in_source, phase * in_other, taps[0] * in_weights)
                 phases.append((first, Loop(len(taps), -in_source, 0, axis.stride * in_weights)))
             per_axis.append(phases)
-        return [
-            Taps(Loop(1, *(a + b for a, b in zip(row, col, strict=True))), [down, across])
-            for (row, down), (col, across) in product(*per_axis)
-        ]
+        return [Taps(row.plus(col), [down, across]) for (row, down), (col, across) in product(*per_axis)]
 
 
 def _taps(axis: Axis, phase: int) -> range:

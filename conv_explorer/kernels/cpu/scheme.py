@@ -47,6 +47,15 @@ class Pixel(NamedTuple):
     channel: int
 
 
+class Run(NamedTuple):
+    """A loop over channels or groups, and its strides."""
+
+    steps: int
+    tensor: int
+    bias: int
+    scratch: int
+
+
 class Panels(NamedTuple):
     """Equal register-wide slices of the vector axis."""
 
@@ -106,10 +115,12 @@ class Scheme(ABC):
         return [kind for kind in kinds if kind.copies]
 
     def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int]:
-        """The leaf for a panel, and its tile's height. Where C has few `rows`, they are divided evenly among the tiles."""
+        """The leaf for a panel, and its tile's height: `rows`, if given, are divided evenly."""
         most = self.machine.tile_rows(vectors)
         height = ceil_div(rows, ceil_div(rows, most)) if rows else most
-        return multiply(self.problem.item, self.lanes, rows=height, vectors=vectors, lanewise=self.lanewise), height
+        return multiply(
+            self.problem.item, self.lanes, rows=height, vectors=vectors, lanewise=self.lanewise
+        ), height
 
     def row_cycles(self, width: int, terms: int) -> float:
         """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""
@@ -128,20 +139,21 @@ class Scheme(ABC):
         run = round_up(channels, self.lanes if in_vectors else 1) * item
         return Pixel(unaliased(groups * run), run, item)
 
-    def runs(self, strides: Strides, pixel: Pixel, groups: int, channels: int) -> tuple[int, ...]:
-        """The fields of a Side from `lanes` to `run_pitch`."""
-        bias_group, bias_channel = self.problem.bias or (strides.group, strides.channel)
-        by_group, by_channel = (groups, strides.group, bias_group), (channels, strides.channel, bias_channel)
+    def runs(self, strides: Strides, pixel: Pixel, groups: int, channels: int) -> tuple[Run, Run]:
+        """The channels that are neighbours in scratch, and the loop over such runs."""
+        bias_group, bias_channel = self.problem.bias or (0, 0)
+        by_group = Run(groups, strides.group, bias_group, pixel.group)
+        by_channel = Run(channels, strides.channel, bias_channel, pixel.channel)
         if self.lanewise:
-            return (*by_group, *by_channel, pixel.channel)
+            return by_group, by_channel
         if (pixel.group, strides.group) == (channels * pixel.channel, channels * strides.channel):
-            return (groups * channels, strides.channel, bias_channel, 1, 0, 0, 0)
-        return (*by_channel, *by_group, pixel.group)
+            return by_channel._replace(steps=groups * channels), Run(1, 0, 0, 0)
+        return by_channel, by_group
 
     def move_cycles(self, strides: Strides, pixel: Pixel, groups: int, channels: int) -> float:
         """Per site: copying vectors is cheap, transposing dearer, and moving single floats dearest."""
         p, on_x = self.problem, strides is self.problem.x
-        lanes, lane_stride, *_ = self.runs(strides, pixel, groups, channels)
+        (lanes, lane_stride, _, _), _ = self.runs(strides, pixel, groups, channels)
         col = strides.col * (self.cols.x_step if on_x else self.cols.y_step)
         per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == p.item else 0.4 if col == p.item else 1.2
         return per_float * groups * channels * self.pixels(on_x)
@@ -169,25 +181,32 @@ class Scheme(ABC):
         if pixel:
             row_pitch, col_pitch = unaliased(max(s.extent for s in col_spans) * pixel.pitch), pixel.pitch
             patch_pitch = round_up(max(s.extent for s in row_spans) * row_pitch, LINE) + LINE
+        lanes, runs = self.runs(strides, pixel or self.pixel(groups, channels, False), groups, channels)
         return Side(
-            strides.operand,
-            pixel is None,
-            tables.add([(span.offset * strides.row, *span[1:]) for span in row_spans]),
-            tables.add([(span.offset * strides.col, *span[1:]) for span in col_spans]),
-            strides.sample,
-            row,
-            col,
-            *self.runs(strides, pixel or self.pixel(groups, channels, False), groups, channels),
-            scratch.take(tiling.block * patch_pitch),
-            patch_pitch,
-            row_pitch,
-            col_pitch,
-            row_pitch * rows.site_step(on_x),
-            col_pitch * cols.site_step(on_x),
-            scratch.take(8 * tiling.sites),
-            tables.add([]),
-            0,
-            0,
+            operand=strides.operand,
+            in_place=pixel is None,
+            row_spans=tables.add([(span.offset * strides.row, *span[1:]) for span in row_spans]),
+            col_spans=tables.add([(span.offset * strides.col, *span[1:]) for span in col_spans]),
+            sample=strides.sample,
+            row=row,
+            col=col,
+            lanes=lanes.steps,
+            lane_stride=lanes.tensor,
+            lane_bias=lanes.bias,
+            runs=runs.steps,
+            run_stride=runs.tensor,
+            run_bias=runs.bias,
+            run_pitch=runs.scratch,
+            patches=scratch.take(tiling.block * patch_pitch),
+            patch_pitch=patch_pitch,
+            row_pitch=row_pitch,
+            col_pitch=col_pitch,
+            site_row=row_pitch * rows.site_step(on_x),
+            site_col=col_pitch * cols.site_step(on_x),
+            sites=scratch.take(8 * tiling.sites),
+            transforms=tables.add([]),
+            points=0,
+            point_sites=0,
         )
 
 

@@ -1,5 +1,7 @@
 """grad_bias: the sum of each channel."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..cache import cached_jit
@@ -29,6 +31,7 @@ def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> N
     batch, channels = y.shape[:2]
     totals = np.zeros(channels)
     pixels = y.transpose(0, 2, 3, 1)
+    pieces: Iterable[np.ndarray]
     if pixels.flags.c_contiguous:
         pieces = [pixels.reshape(-1, channels, 1)]
     elif y.flags.c_contiguous:

@@ -46,8 +46,9 @@ class Tables:
             else:
                 axes.append((count, in_scratch, in_tensor))
         # The box takes the axis that is contiguous in scratch, then those that are densest in the tensor.
-        a, b, c, *outer = [*axes[:1], *sorted(axes[1:], key=lambda a: a[2]), *[(1, 0, 0)] * 3]
-        return Packing(self.nest((scratch, tensor), *reversed(outer)), *a, *b, *c)
+        axes = [*axes[:1], *sorted(axes[1:], key=lambda a: a[2]), *[(1, 0, 0)] * 3]
+        box = [number for axis in axes[:3] for number in axis]
+        return Packing(self.nest((scratch, tensor), *reversed(axes[3:])), *box)
 
 
 class Scratch:

@@ -10,19 +10,20 @@ the transposed matrix of the side that it left out.
 """
 
 from functools import cache
-from math import sqrt
+from math import copysign, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from .native.transforms import Matrix
 
-# The finite points; the last point is infinity. For six, the textbook 0, ±1, ±2 miss float32's tolerance.
+# The finite points; the last point is infinity. The textbook 0, ±1, ±2 miss float32's tolerance.
 POINTS = {
     4: (0.0, 1.0, -1.0),
-    5: (0.0, 1.0, -1.0, 2.0),
+    5: (1.5, -1.5, 0.375, -0.375),
     6: (0.0, sqrt(2), -sqrt(2), sqrt(0.5), -sqrt(0.5)),
 }
+LARGEST_TILE = 4  # with 5, data of a large mean misses the tolerance too
 
 
 class Matrices(NamedTuple):
@@ -37,11 +38,13 @@ def matrices(tile: int, taps: int, short: bool = False) -> Matrices:
     if taps == 1:
         return Matrices(((1.0,),), ((1.0,),), ((1.0,),))
     points = POINTS[tile + taps - 1]
-    x, w, y = [], [], []
+    x: list[list[float]] = []
+    w: list[list[float]] = []
+    y: list[list[float]] = []
     for point in points:
         others = [other for other in points if other != point]
         x.append([*np.poly(others)[::-1], 0.0])
-        w.append([point**k / np.prod([point - other for other in others]) for k in range(taps)])
+        w.append([point**k / prod(point - other for other in others) for k in range(taps)])
         y.append([point**o for o in range(tile)])
     if short:
         x, w = [row[:-1] for row in x], [row[:-1] for row in w]
@@ -58,5 +61,10 @@ def transposed(matrix: Matrix) -> Matrix:
 
 def _tidy(rows: list[list[float]]) -> Matrix:
     """Undo rounding, so that zeros, ones and equal entries can be recognised."""
-    exact = [sign * n / 12 * root for n in range(145) for root in (1, sqrt(2)) for sign in (1, -1)]
-    return tuple(tuple(next((e for e in exact if abs(e - v) < 1e-12), float(v)) for v in row) for row in rows)
+    known = [0.0, 1.0]
+
+    def snapped(value: float) -> float:
+        known.append(abs(value))
+        return copysign(next(size for size in known if abs(size - abs(value)) < 1e-12), value) + 0.0
+
+    return tuple(tuple(snapped(float(value)) for value in row) for row in rows)

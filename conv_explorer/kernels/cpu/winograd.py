@@ -16,10 +16,11 @@ from .patches import Walk, ceil_div, walk
 from .problem import Problem, Strides
 from .scheme import Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased
-from .toomcook import POINTS, Matrices, matrices, transposed
+from .toomcook import LARGEST_TILE, POINTS, Matrices, matrices, transposed
 
 # Below this, the transforms cost more than they save, and small integer examples stay exact.
 FEWEST_CHANNELS = 8
+LONGEST_SUM = 128  # the way back from the points magnifies a sum's rounding error about eightfold
 
 
 class Phase(NamedTuple):
@@ -63,11 +64,23 @@ class Winograd(Scheme):
             pixel, on_x = self.pixel(slab.groups, channels, True), strides is p.x
             points = self.points if on_x else self.y_points
             size += pixel.pitch * (points + self.pixels(on_x))
-            cycles.append(self.move_cycles(strides, pixel, slab.groups, channels) + 4 * points * pixel.pitch / vector)
-        per_point = p.c * self.row_cycles(slab.width, 48) / 48 if p.correlating else self.row_cycles(slab.width, p.depth)
+            cycles.append(
+                self.move_cycles(strides, pixel, slab.groups, channels) + 4 * points * pixel.pitch / vector
+            )
+        per_point = (
+            p.c * self.row_cycles(slab.width, 48) / 48
+            if p.correlating
+            else self.row_cycles(slab.width, p.depth)
+        )
         plane = self.plane(slab)
         packing = plane * (0.8 * p.taps / p.item + 4 * self.points / vector)
-        return Cost(self.points * plane, packing, size, cycles[0], cycles[1] + 1.1 * self.points * slab.groups * per_point)
+        return Cost(
+            self.points * plane,
+            packing,
+            size,
+            cycles[0],
+            cycles[1] + 1.1 * self.points * slab.groups * per_point,
+        )
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
         p, plane = self.problem, self.plane(slab)
@@ -77,8 +90,12 @@ class Winograd(Scheme):
         for strides, channels in zip(p.sides, (p.depth, slab.width), strict=True):
             pixel = self.pixel(slab.groups, channels, True)
             side = self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch)
-            side, point_pitch = self.with_transforms(side, strides, pixel, slab.groups, tiling, tables, scratch)
-            sides.append(side), pixels.append(pixel), point_pitches.append(point_pitch)
+            side, point_pitch = self.with_transforms(
+                side, strides, pixel, slab.groups, tiling, tables, scratch
+            )
+            sides.append(side)
+            pixels.append(pixel)
+            point_pitches.append(point_pitch)
         weight_transforms = [
             Transform(
                 self.leaf(phase.left.w, phase.right.w, outward=p.correlating),
@@ -109,10 +126,19 @@ class Winograd(Scheme):
     def leaf(self, left: Matrix, right: Matrix, outward: bool, adding: bool = False) -> int:
         if outward:
             left, right = transposed(left), transposed(right)
-        return transform(self.problem.item, self.lanes, left=left, right=right, adding=adding, checking=outward)
+        return transform(
+            self.problem.item, self.lanes, left=left, right=right, adding=adding, checking=outward
+        )
 
     def with_transforms(
-        self, side: Side, strides: Strides, pixel: Pixel, groups: int, tiling: Tiling, tables: Tables, scratch: Scratch
+        self,
+        side: Side,
+        strides: Strides,
+        pixel: Pixel,
+        groups: int,
+        tiling: Tiling,
+        tables: Tables,
+        scratch: Scratch,
     ) -> tuple[Side, int]:
         """The side with its sites at the points, as [point][site][channel], and the pitch of a point."""
         p, on_x = self.problem, strides is self.problem.x
@@ -140,7 +166,14 @@ class Winograd(Scheme):
         return side._replace(transforms=tables.add(transforms), points=points, point_sites=sites), pitch
 
     def products(
-        self, slab: Slab, taps: int, weights: int, pitch: int, pixels: list[Pixel], point_pitches: list[int], tables: Tables
+        self,
+        slab: Slab,
+        taps: int,
+        weights: int,
+        pitch: int,
+        pixels: list[Pixel],
+        point_pitches: list[int],
+        tables: Tables,
     ) -> tuple[list[Packing], list[Product]]:
         p, (w_depth, w_width) = self.problem, self.problem.weight_strides
         (source, other), (source_point, other_point) = pixels, point_pitches
@@ -163,7 +196,9 @@ class Winograd(Scheme):
                 point_rows, point_cols = phase.grid
                 # y's points are the first phase's; x has its own for each phase, as the weights do.
                 on_x, on_y = (phase.first_point, point_cols), (0, y_cols)
-                (source_first, source_cols), (other_first, other_cols) = (on_y, on_x) if p.scattering else (on_x, on_y)
+                (source_first, source_cols), (other_first, other_cols) = (
+                    (on_y, on_x) if p.scattering else (on_x, on_y)
+                )
                 corner = (
                     source_first * source_point,
                     other_first * other_point + start * p.item,
@@ -177,8 +212,10 @@ class Winograd(Scheme):
                     (count, 0, real * p.item, panel),
                 )
                 adding = p.primitive == "gather" and phase.first_point > 0
-                depth = self.machine.depth(vectors)
-                products.append(Product(*self.microkernel(vectors), panels, channels, weight_rows, depth, adding, real))
+                depth = min(self.machine.depth(vectors), LONGEST_SUM)
+                products.append(
+                    Product(*self.microkernel(vectors), panels, channels, weight_rows, depth, adding, real)
+                )
             offset += slab.groups * count * panel
         return packings, products
 
@@ -193,7 +230,7 @@ def _tiled(w: Walk) -> Walk:
     taps = _taps(w)
     if taps == 1:
         return w
-    tiles = [points - taps + 1 for points in POINTS if points > taps]
+    tiles = [points - taps + 1 for points in POINTS if 1 < points - taps + 1 <= LARGEST_TILE]
     return min((w._replace(tile=tile) for tile in tiles), key=lambda t: t.sites * (t.tile + taps - 1))
 
 

@@ -66,7 +66,10 @@ def run_transforms(transforms: int, inward: int, cells: int, points: int) -> int
     poisoned = 0
     for i in range(length(transforms)):
         t = record(Transform, transforms, i)
-        at_cells, at_points = (cells + t.cells, t.cell_row, t.cell_col), (points + t.points, t.point_row, t.point_col)
+        at_cells, at_points = (
+            (cells + t.cells, t.cell_row, t.cell_col),
+            (points + t.points, t.point_row, t.point_col),
+        )
         poisoned |= call(t.leaf, (at_points + at_cells if inward else at_cells + at_points) + (t.size,))
     return poisoned
 
@@ -136,7 +139,9 @@ def look_ahead(program: Any, stage: Any, side: Any, tensor: int, scratch: int, t
         first, stop = block_range(program, task, block)
         for index in range(first, stop):
             rows, cols, _, _, cell = locate(side, tensor, scratch, index, index - first)
-            queue_patch(program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, rows.real, cols.real)
+            queue_patch(
+                program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, rows.real, cols.real
+            )
 
 
 @step
@@ -145,7 +150,11 @@ def count_pauses(program: Any, stage: Any, count: int) -> int:
     for i in range(length(stage.products)):
         p = record(Product, stage.products, i)
         rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
-        pauses += length(p.panels) * ((rows + p.tile_rows - 1) // p.tile_rows) * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
+        pauses += (
+            length(p.panels)
+            * ((rows + p.tile_rows - 1) // p.tile_rows)
+            * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
+        )
     return pauses
 
 
@@ -161,16 +170,56 @@ def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: 
         site_step = even_step(count, p.depth) if program.correlating else count
         tap_step = taps if program.correlating else even_step(taps, p.depth)
         for site in range(0, count, site_step):
-            a_sites, o_sites, sites = source_sites + 8 * site, other_sites + 8 * site, min(site_step, count - site)
+            a_sites, o_sites, sites = (
+                source_sites + 8 * site,
+                other_sites + 8 * site,
+                min(site_step, count - site),
+            )
             for j in range(length(p.panels)):
                 panel = record(Panel, p.panels, j)
                 a, o, w = source + panel.source, other + panel.other, scratch + panel.weights
                 if program.correlating:
-                    call(p.leaf, (w, p.weight_rows, a, p.taps, taps, a_sites, o, o_sites, sites, summing + site, p.width, queue))
+                    call(
+                        p.leaf,
+                        (
+                            w,
+                            p.weight_rows,
+                            a,
+                            p.taps,
+                            taps,
+                            a_sites,
+                            o,
+                            o_sites,
+                            sites,
+                            summing + site,
+                            p.width,
+                            queue,
+                        ),
+                    )
                     continue
                 for tap in range(0, taps, tap_step):
-                    a_taps, w_rows, terms = p.taps + 8 * tap, p.weight_rows + 8 * tap, min(tap_step, taps - tap)
-                    call(p.leaf, (o, o_sites, a, a_sites, sites, a_taps, w, w_rows, terms, p.adding + tap, p.width, queue))
+                    a_taps, w_rows, terms = (
+                        p.taps + 8 * tap,
+                        p.weight_rows + 8 * tap,
+                        min(tap_step, taps - tap),
+                    )
+                    call(
+                        p.leaf,
+                        (
+                            o,
+                            o_sites,
+                            a,
+                            a_sites,
+                            sites,
+                            a_taps,
+                            w,
+                            w_rows,
+                            terms,
+                            p.adding + tap,
+                            p.width,
+                            queue,
+                        ),
+                    )
     reset_queue(queue)
 
 
@@ -214,7 +263,9 @@ def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: boo
         first, stop = block_range(program, task, block)
         if not loaded:
             load_block(program, stage, source, tensor, scratch, first, stop)
-        count = start_result(program, stage, result, out, bias + task.bias if bias else 0, scratch, first, stop)
+        count = start_result(
+            program, stage, result, out, bias + task.bias if bias else 0, scratch, first, stop
+        )
         look_ahead(program, stage, result, out, scratch, task, block + result.in_place)
         look_ahead(program, stage, source, tensor, scratch, task, block + 1)
         multiply_block(program, stage, scratch, count, block < 0)
@@ -288,7 +339,9 @@ def work(frame: int) -> None:
         previous = index
         if take_ticket(frame, DONE) == tasks - 1:
             for other in range(1, program.parts):
-                call(program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size))
+                call(
+                    program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size)
+                )
 
 
 @cache

@@ -75,7 +75,9 @@ def _terms(v: Vectors, count: Value, queue: Value | None) -> Iterator[Value]:
             yield done + k
 
 
-def _add_term(v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool) -> None:
+def _add_term(
+    v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool
+) -> None:
     factors = [v.load(b_row + j * v.bytes) for j in range(len(tile[0]))]
     for cell, sums in zip(a_cells, tile, strict=True):
         for j, total in enumerate(sums):

@@ -92,7 +92,12 @@ def _transpose_parts(v: Vectors, vectors: list[Value], width: int) -> list[Value
     part = len(vectors)
     half = part // 2
     picks = [
-        [base + start + i + side for base in range(0, width, part) for i in range(half) for side in (0, width)]
+        [
+            base + start + i + side
+            for base in range(0, width, part)
+            for i in range(half)
+            for side in (0, width)
+        ]
         for start in (0, half)
     ]
     for _ in range(part.bit_length() - 1):

@@ -34,7 +34,9 @@ def move(program: Any, inward: int, scratch: int, tensor: int, a: BoxAxis, b: Bo
 
     item, leaf = program.item, 0
     if a[1] == item and (a[2] == item or b[2] == item):
-        movers = program.copies if a[2] == item else program.transposes_in if inward else program.transposes_out
+        movers = (
+            program.copies if a[2] == item else program.transposes_in if inward else program.transposes_out
+        )
         for i in range(length(movers)):
             mover = record(Mover, movers, i)
             if a[0] >= mover.a_block and b[0] >= mover.b_block:

@@ -28,7 +28,11 @@ def transform(
     poison = Register(v.constant(0))
     with v.loop(size, step=v.bytes) as at:
         halfway = [
-            _apply(v, right, [v.load(source + at + source_row * i + source_col * j) for j in range(len(right[0]))])
+            _apply(
+                v,
+                right,
+                [v.load(source + at + source_row * i + source_col * j) for j in range(len(right[0]))],
+            )
             for i in range(len(left[0]))
         ]
         for j, column in enumerate(zip(*halfway, strict=True)):
@@ -74,5 +78,11 @@ def _dot(v: Vectors, weights: list[float], vectors: list[Value]) -> Value:
     if weight != 1:
         total = total * weight
     for weight, vector in terms[1:]:
-        total = total + vector if weight == 1 else total - vector if weight == -1 else v.fma(vector, weight, total)
+        total = (
+            total + vector
+            if weight == 1
+            else total - vector
+            if weight == -1
+            else v.fma(vector, weight, total)
+        )
     return total

@@ -136,7 +136,9 @@ class Vectors:
     def keep(self, vector: Value, count: Value) -> Value:
         """`vector` with zeros in place of all but its first `count` lanes."""
         kind = ir.VectorType(INDEX, self.lanes)
-        limit = self._wrap(self.builder.insert_element(kind(0), self.builder.trunc(count.raw, INDEX), INDEX(0)))
+        limit = self._wrap(
+            self.builder.insert_element(kind(0), self.builder.trunc(count.raw, INDEX), INDEX(0))
+        )
         limits = self.shuffle(limit, limit, [0] * self.lanes)
         kept = self.builder.icmp_signed("<", kind(list(range(self.lanes))), limits.raw)
         return self._wrap(self.builder.select(kept, vector.raw, self.constant(0).raw))
@@ -158,7 +160,9 @@ class Vectors:
         index.value = index.value + step
         back = builder.cbranch((index.value < stop).raw, body, after)
         # A loop's hints are a node that lists itself first. The unique name keeps it from being shared.
-        hints = module.add_metadata([body.name, module.add_metadata(["llvm.loop.unroll.count", INDEX(unroll)])])
+        hints = module.add_metadata(
+            [body.name, module.add_metadata(["llvm.loop.unroll.count", INDEX(unroll)])]
+        )
         hints.operands = (hints, *hints.operands[1:])
         back.set_metadata("llvm.loop", hints)
         builder.position_at_end(after)
@@ -187,7 +191,9 @@ def leaf(write: Callable[..., Value | None]) -> Callable[..., int]:
 
             return types.int64(arguments), lower
 
-        def routine(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int, j: int, k: int, m: int) -> int:
+        def routine(
+            a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int, j: int, k: int, m: int
+        ) -> int:
             return body((a, b, c, d, e, f, g, h, i, j, k, m))
 
         name = repr((write.__name__, item, lanes, sorted(variant.items())))

@@ -1,0 +1,116 @@
+"""Forward, grad_input and grad_weight of single layers, beside torch, as in `docs/performance.md`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import geometric_mean
+from typing import Any
+
+import numba
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import tqdm
+
+from .. import functional
+from ..kernels.cpu.machine import machine
+from . import limits
+from .layers import Layer, load
+from .timing import alternate, columns
+
+FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
+TOLERANCE = 1e-5
+
+
+def operands(layer: Layer, memory_format: str = "contiguous") -> list[Tensor]:
+    """Seeded float32 input, weight and grad_output."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = (layer.input, layer.weight, layer.convolution.output_shape)
+    return [
+        torch.randn(shape, generator=generator).to(memory_format=FORMATS[memory_format]) for shape in shapes
+    ]
+
+
+def passes(library: Any, layer: Layer, tensors: Sequence[Tensor]) -> Callable[[], tuple[Tensor, ...]]:
+    """A job that runs all three passes through autograd, as training does."""
+    input, weight = (tensor.detach().requires_grad_() for tensor in tensors[:2])
+    forward = partial(getattr(library, layer.op), input, weight, **layer.settings)
+
+    def job() -> tuple[Tensor, ...]:
+        output = forward()
+        return (output.detach(), *torch.autograd.grad(output, (input, weight), tensors[2]))
+
+    return job
+
+
+def setup() -> dict[str, Any]:
+    cpu = machine()
+    return {
+        "cpu": cpu.name,
+        "vector_bits": 8 * cpu.vector_bytes,
+        "threads": torch.get_num_threads(),
+        "torch": str(torch.__version__),
+        "numba": numba.__version__,
+    }
+
+
+def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str, Any]:
+    limit, rows = limits.measure(torch.get_num_threads()), []
+    for layer in (progress := tqdm(layers or load(), unit="layer", leave=False, disable=None)):
+        progress.set_postfix_str(layer.name)
+        expected = passes(F, layer, [tensor.double() for tensor in operands(layer)])()
+        row: dict[str, Any] = {"name": layer.name, "family": layer.family}
+        for name in FORMATS:
+            tensors = operands(layer, name)
+            jobs = [passes(library, layer, tensors) for library in (functional, F)]
+            error = _verified(layer, jobs[0](), expected)
+            ours, theirs = alternate(jobs, seconds)
+            share = limit.seconds(layer.flops, layer.size) / ours
+            row[name] = {
+                "ours": ours,
+                "torch": theirs,
+                "speedup": theirs / ours,
+                "of_limit": share,
+                "error": error,
+            }
+        rows.append(row)
+    summary = {name: _summary(rows, name) for name in FORMATS}
+    return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
+
+
+def _verified(layer: Layer, results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    errors = [
+        (got - want).abs().max() / want.abs().max().clamp(min=1e-30)
+        for got, want in zip(results, expected, strict=True)
+    ]
+    error = float(torch.stack(errors).max())
+    if not error <= TOLERANCE:
+        raise ArithmeticError(f"{layer.name} is off by {error:.1e} from torch in float64, so it is not timed")
+    return error
+
+
+def _summary(rows: list[dict[str, Any]], name: str) -> dict[str, Any]:
+    worst = min(rows, key=lambda row: row[name]["speedup"])
+    mean = geometric_mean(row[name]["speedup"] for row in rows)
+    return {"geometric_mean": mean, "worst": worst[name]["speedup"], "worst_layer": worst["name"]}
+
+
+def table(result: dict[str, Any]) -> str:
+    rows = [["", *(cell for name in FORMATS for cell in (name, "", "", ""))]]
+    rows.append(["layer", *("ours, ms", "torch, ms", "speed-up", "of limit") * len(FORMATS)])
+    for row in result["layers"]:
+        rows.append([row["name"]])
+        for cell in (row[name] for name in FORMATS):
+            times = (f"{cell[side] * 1e3:.2f}" for side in ("ours", "torch"))
+            rows[-1] += [*times, f"{cell['speedup']:.2f}", f"{cell['of_limit']:.0%}"]
+    limit = result["limits"]
+    lines = [
+        "{cpu}, {vector_bits}-bit vectors, {threads} threads, torch {torch}, Numba {numba}".format(**result),
+        f"the machine's limits: {limit['flops'] / 1e9:.0f} GFLOP/s, {limit['bandwidth'] / 1e9:.1f} GB/s",
+        "",
+        columns(rows),
+        "",
+    ]
+    for name, summary in result["summary"].items():
+        text = "{geometric_mean:.2f} times torch's speed in geometric mean; worst {worst:.2f} ({worst_layer})"
+        lines.append(f"{name}: {text.format(**summary)}")
+    return "\n".join(lines)

@@ -1,0 +1,68 @@
+"""The layers that speed is measured on."""
+
+import json
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..geometry import Convolution, Shape, resolve
+from ..geometry.settings import shape
+
+STANDARD = Path(__file__).with_name("layers.json")
+ODD = Path(__file__).with_name("odd_layers.json")  # the same families, with odd sizes and channel counts
+SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding")
+
+
+class Layer(NamedTuple):
+    name: str
+    family: str
+    op: str
+    input: Shape
+    weight: Shape
+    settings: dict[str, Any]
+
+    @property
+    def convolution(self) -> Convolution:
+        return resolve(self.op, self.input, self.weight, **self.settings)
+
+    @property
+    def flops(self) -> int:
+        """Of the three passes by a direct algorithm."""
+        rows, cols, _ = self.convolution.geometry
+        return 3 * 2 * self.input[0] * rows.y_size * cols.y_size * prod(self.weight)
+
+    @property
+    def size(self) -> int:
+        """The bytes that three float32 passes must read or write."""
+        return 3 * 4 * (prod(self.input) + prod(self.weight) + prod(self.convolution.output_shape))
+
+
+def load(path: str | Path = STANDARD) -> list[Layer]:
+    """Read a JSON list of objects with `input`, `weight` and, if wanted, `name`, `op` and settings."""
+    try:
+        rows = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read layers from {path}: {error}") from error
+    if not isinstance(rows, list) or not rows:
+        raise ValueError(f"{path} must hold a list of at least one layer")
+    return [_layer(row, f"layer {number}", path) for number, row in enumerate(rows, 1)]
+
+
+def _layer(row: Any, label: str, path: str | Path) -> Layer:
+    known = {*Layer._fields[:-1], *SETTINGS}
+    if not isinstance(row, dict) or not {"input", "weight"} <= set(row) <= known:
+        raise ValueError(f"{label} of {path} needs 'input' and 'weight', and may have only {sorted(known)}")
+    try:
+        layer = Layer(
+            str(row.get("name", label)),
+            str(row.get("family", "")),
+            row.get("op", "conv2d"),
+            shape("input", row["input"]),
+            shape("weight", row["weight"]),
+            {name: row[name] for name in SETTINGS if name in row},
+        )
+        if not layer.convolution.batched or not layer.input[0]:
+            raise ValueError(f"input must be (N, C, H, W) with N at least 1, but is {layer.input}")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{label} of {path}: {error}") from error
+    return layer

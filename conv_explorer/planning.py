@@ -1,0 +1,129 @@
+"""What the CPU planner chooses for a layer, and why."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .algebra import OPERATORS
+from .arrays import parse_options
+from .functional import host_of
+from .geometry import Shape, resolve
+from .geometry.settings import integer
+from .kernels.cpu.machine import machine
+from .kernels.cpu.planner import Choice, choices
+from .kernels.cpu.problem import describe
+from .kernels.cpu.program import assemble
+from .kernels.cpu.threads import default_threads
+
+__all__ = ["plan"]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How one result is computed. `rejected` gives each other algorithm's estimated time over this one's."""
+
+    primitive: str
+    algorithm: str
+    details: str
+    threads: int
+    scratch_bytes: int
+    rejected: dict[str, float]
+
+
+class Plan(dict[str, Pass]):
+    """A `Pass` for each of "output", "grad_input" and "grad_weight"."""
+
+    def __repr__(self) -> str:
+        lines = []
+        for result, chosen in self.items():
+            lines += [f"{result} = {chosen.primitive}: {chosen.algorithm}", f"    {chosen.details}"]
+            lines += [
+                f"    not {name}: estimated {ratio:.2f} times as long"
+                for name, ratio in chosen.rejected.items()
+            ]
+        return "\n".join(lines)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def plan(
+    input: Any,
+    weight: Any,
+    *,
+    op: str = "conv2d",
+    algorithm: str = "auto",
+    threads: int | None = None,
+    **settings: Any,
+) -> Plan:
+    """How `backend="cpu"` would run each pass of `op` on operands of these shapes, dtype and memory format.
+
+    No convolution is computed. The choice depends on the CPU, and may change between releases.
+
+    >>> layer = plan(np.empty((8, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32), padding=1)
+    >>> layer["grad_weight"].algorithm
+    'Winograd F(4x4, 3x3)'
+    """
+    host_of(input=input, weight=weight)
+    conv = resolve(op, input.shape, weight.shape, **settings)
+    exact = parse_options("cpu", algorithm).algorithm == "direct"
+    dtype = str(input.dtype).removeprefix("torch.")
+    if "float" not in dtype or not conv.input_shape[0]:
+        raise ValueError(
+            f"plans are for a batch of real floats, but input is {dtype} of shape {tuple(input.shape)}"
+        )
+    if threads is None:
+        threads = (
+            default_threads() if isinstance(input, np.ndarray) else sys.modules["torch"].get_num_threads()
+        )
+    elif integer("threads", threads) < 1:
+        raise ValueError(f"threads must be at least 1, but got {threads}")
+
+    item, channels_last = 8 if dtype == "float64" else 4, _channels_last(input) or _channels_last(weight)
+    rows, cols, _ = geometry = conv.geometry
+    plane = (rows.x_size, cols.x_size) if op == "conv2d" else conv.input_shape[2:]  # with any border
+    shapes = {
+        "input": (*conv.input_shape[:2], *plane),
+        "weight": conv.weight_shape,
+        "grad_output": conv.output_shape,
+    }
+    passes = Plan()
+    for result, (primitive, first, second) in OPERATORS[op].items():
+        pair = shapes[first], shapes[second]
+        a, b, out = (
+            _strides(s, item, channels_last) for s in (*pair, geometry.result_shape(primitive, *pair))
+        )
+        problem = describe(primitive, item, pair, (a, b, out), geometry, None)
+        passes[result] = _pass(primitive, choices(problem, machine(), threads, exact))
+    return passes
+
+
+def _pass(primitive: str, found: list[Choice]) -> Pass:
+    if not found:
+        return Pass(primitive, "reference loops", "a single window is too large for scratch memory", 1, 0, {})
+    best, *others = found
+    scheme, program = best.scheme, assemble(best)
+    details = (
+        f"{best.workers} thread{'s' * (best.workers > 1)}; {scheme.lanes}-lane vectors; "
+        f"slabs of {best.slab.groups} x {best.slab.width} channels; "
+        f"blocks of {best.sites} {'tiles' if scheme.pixels(False) > 1 else 'pixels'}; "
+        f"{program.scratch_size / 1e6:.2f} MB of scratch"
+    )
+    rejected: dict[str, float] = {}
+    for other in others:
+        if other.scheme.name != scheme.name:
+            rejected.setdefault(other.scheme.name, other.cycles / best.cycles)
+    details += "; x and y exchanged, with the kernel read backwards" * best.mirrored
+    return Pass(primitive, scheme.name, details, best.workers, program.scratch_size, rejected)
+
+
+def _channels_last(operand: Any) -> bool:
+    strides = operand.strides if isinstance(operand, np.ndarray) else operand.stride()
+    return len(strides) == 4 and operand.shape[1] > 1 and 0 < strides[1] < strides[3]
+
+
+def _strides(shape: Shape, item: int, channels_last: bool) -> Shape:
+    _, c, h, w = shape
+    return tuple(item * s for s in ((h * w * c, 1, w * c, c) if channels_last else (c * h * w, h * w, w, 1)))

@@ -1,0 +1,146 @@
+"""Every algorithm, with any division of the work, against the reference kernels, between guard cells.
+
+Operands are small integers, so a direct algorithm must be exact. Run more cases with
+`python -m tests.kernels.cpu.fuzz COUNT SEED`.
+"""
+
+import random
+import sys
+from collections import Counter
+from unittest import mock
+
+import numpy as np
+
+from conv_explorer.algebra import PRIMITIVES
+from conv_explorer.geometry import Axis, Geometry
+from conv_explorer.kernels import cpu, reference
+from conv_explorer.kernels.cpu import planner
+from conv_explorer.kernels.cpu.workspace import Workspace
+
+GUARD = 256  # cells on each side of a buffer
+MARK = 12345.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
+
+
+def random_axis(rng, winograd):
+    if winograd:
+        kernel, stride = rng.choice(
+            [(3, 1), (3, 1), (3, 2), (4, 2), (1, 1), (5, 1)] if winograd > 1 else [(3, 1)]
+        )
+        dilation = rng.choice((1, 1, 1, 3))
+    else:
+        kernel, stride = rng.choice((1, 1, 2, 3, 3, 4, 5, 7)), rng.choice((1, 1, 1, 2, 2, 3, 5))
+        dilation = rng.choice((1, 1, 1, 1, 2, 3, 6))
+    y_size, padding = rng.choice((1, 2, 3, 4, 5, 7, 8, 12, 19)), rng.choice((0, 0, 1, 1, 2, 5))
+    x_size = (
+        (y_size - 1) * stride
+        + (kernel - 1) * dilation
+        + 1
+        - 2 * padding
+        + rng.randrange(max(stride, dilation))
+    )
+    return (
+        Axis(x_size, y_size, kernel, stride, padding, dilation) if x_size > 0 else random_axis(rng, winograd)
+    )
+
+
+def guarded(shape, order, dtype, fill, steps=(1, 1, 1, 1)):
+    """An array whose axes lie in memory in `order`, and the buffer around it."""
+    spaced = [shape[axis] * abs(steps[axis]) for axis in order]
+    buffer = np.full(np.prod(spaced) + 2 * GUARD, fill, dtype)
+    array = buffer[GUARD:-GUARD].reshape(spaced).transpose(np.argsort(order))
+    return array[tuple(slice(None, None, step) for step in steps)], buffer
+
+
+def random_operand(rng, values, shape, order, dtype):
+    odd = rng.random() < 0.25
+    steps = [rng.choice((1, 1, 2, -1)) if odd else 1 for _ in shape]
+    array, _ = guarded(
+        shape, rng.sample(order, 4) if odd and rng.random() < 0.5 else order, dtype, np.nan, steps
+    )
+    array[...] = values.integers(-3, 4, shape)
+    return np.broadcast_to(array[:, :1, :, :1], shape) if rng.random() < 0.03 else array
+
+
+def run(count, seed, dtypes=("float32", "float64"), variety=2):
+    """Returns how often each algorithm ran. A `variety` of 1 keeps to 3x3 Winograd, and so compiles less."""
+    rng, values, seen, buffers = random.Random(seed), np.random.default_rng(seed), Counter(), []
+    chosen = []
+
+    def choose_at_random(problem, machine, threads, exact):
+        found = [
+            c
+            for c in planner.choices(problem, machine, threads, exact)
+            if winograd or "direct" in c.scheme.name
+        ]
+        choice = rng.choice(found)
+        if rng.random() < 0.7:
+            slab, sites = rng.choice(choice.scheme.slabs()), rng.choice((1, 2, 5, 13, 40, 300))
+            choice = choice._replace(slab=slab, sites=sites, splits=rng.choice((1, 2, 3, 5)), workers=threads)
+        chosen.append(choice)
+        return [choice]
+
+    def guarded_workspace(size):
+        buffer = np.full(size + 4096, 0xFF, np.uint8)  # NaN, for whoever counts on zeros
+        start = 2048 - buffer.ctypes.data % 64
+        buffers.append((buffer[:start], buffer[start + size :]))
+        return Workspace(buffer.ctypes.data + start, size, buffer)
+
+    patches = {
+        "choices": choose_at_random,
+        "workspace": guarded_workspace,
+        "_program": cpu._program.__wrapped__,
+    }
+    with mock.patch.multiple(cpu, **patches):
+        for _ in range(count):
+            winograd = variety * (rng.random() < 0.3)
+            primitive, dtype = rng.choice(list(PRIMITIVES)), rng.choice(dtypes)
+            rows, cols, groups = (
+                random_axis(rng, winograd),
+                random_axis(rng, winograd),
+                rng.choice((1, 1, 1, 2, 5, 16, 21)),
+            )
+            channels = (
+                (8, 9, 16, 20)
+                if winograd
+                else (1, 1, 2, 3, 4, 8, 11, 16, 24, 37, 70)
+                if groups < 5
+                else (1, 1, 2, 4)
+            )
+            groups = min(groups, 2) if winograd else groups
+            batch, c, m = rng.choice((1, 2, 3)), rng.choice(channels), rng.choice(channels)
+            geometry, sides = Geometry(rows, cols, groups), PRIMITIVES[primitive]
+            shapes = {
+                "x": (batch, groups * c, rows.x_size, cols.x_size),
+                "y": (batch, groups * m, rows.y_size, cols.y_size),
+                "w": (groups * m, c, rows.kernel, cols.kernel),
+            }
+            order = rng.choice(([0, 1, 2, 3], [0, 2, 3, 1]))
+            first, second = (random_operand(rng, values, shapes[side], order, dtype) for side in sides[:2])
+            out, around = guarded(shapes[sides.result], order, dtype, MARK)
+            bias = None
+            if primitive != "correlate" and rng.random() < 0.5:
+                bias = values.integers(-3, 4, 2 * out.shape[1]).astype(dtype)[:: rng.choice((1, 2, -1))][
+                    : out.shape[1]
+                ]
+            expected, before = np.empty_like(out), (first.copy(), second.copy())
+            reference.run(primitive, first, second, expected, geometry, bias)
+            chosen.clear(), buffers.clear()
+            cpu.run(primitive, first, second, out, geometry, bias, "auto", rng.choice((1, 1, 1, 2, 3)))
+
+            name = chosen[0].scheme.name.split(" F(")[0]
+            case = (primitive, dtype, geometry, shapes, first.strides, second.strides, name, chosen[0][1:])
+            assert len(chosen) == 1, f"a NaN came from outside the operands: {case}"
+            scale = max(np.abs(expected).max(), 9)
+            tolerance = scale * {"float32": 1e-5, "float64": 1e-12}[dtype] if name == "Winograd" else 0
+            assert np.abs(out - expected).max() <= tolerance, case
+            assert (around[:GUARD] == MARK).all() and (around[-GUARD:] == MARK).all(), (
+                f"wrote outside out: {case}"
+            )
+            assert all((guard == 0xFF).all() for guard in buffers[0]), f"wrote outside scratch: {case}"
+            assert np.array_equal(first, before[0]) and np.array_equal(second, before[1]), case
+            seen[name, primitive] += 1
+    return seen
+
+
+if __name__ == "__main__":
+    print(*sorted(run(int(sys.argv[1]), int(sys.argv[2])).items()), sep="\n")
