@@ -185,7 +185,6 @@ class Convolution:
     """The arguments of one `aten::_convolution`, without their values."""
 
     sizes: Sequence[Sequence[int]]  # of the input and the weight
-    strides: Sequence[Sequence[int]]
     dtype: torch.dtype
     device: torch.device
     settings: Sequence[Any]  # stride, padding, dilation, transposed, output_padding, groups
@@ -199,8 +198,7 @@ class Convolution:
         """Ask torch which backend it chooses. Nothing is computed."""
         with torch.inference_mode(False), torch.enable_grad():
             input, weight = (
-                torch.empty_strided(size, stride, dtype=self.dtype, device=self.device)
-                for size, stride in zip(self.sizes, self.strides, strict=True)
+                torch.empty((), dtype=self.dtype, device=self.device).expand(*size) for size in self.sizes
             )
             weight.requires_grad_(self.needs_backward and self.dtype.is_floating_point)
             return private.select_conv_backend(input, weight, self.settings)

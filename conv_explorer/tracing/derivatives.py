@@ -40,7 +40,8 @@ class Backward:
     node_name: str | None = None
     source: Source | None = None
     python: str | None = None  # the source of a Function's backward
-    node: Node | None = field(default=None, compare=False)  # a live one, if the user gave it
+    node: Node | None = field(default=None, compare=False)  # a live one, if there is one
+    example: str | None = None  # the call that made that node, unless the user did
     parts: tuple["Backward", ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -218,11 +219,12 @@ def steps(backward: Backward) -> list[str]:
     entry = backward.entry
     if entry is None:
         return []
-    if backward.node and (found := examples.backward_steps(backward.node, entry.inputs)):
-        return found
-    example = examples.run(entry.name)
-    node = example and next((node for node in example.nodes if node.name() == entry.node), None)
-    return [f"# for {example.call}", *examples.backward_steps(node, entry.inputs)] if example and node else []
+    call = backward.example
+    found = examples.backward_steps(backward.node, entry.inputs) if backward.node else []
+    if not found and (example := examples.run(entry.name)):
+        node = next((node for node in example.nodes if node.name() == entry.node), None)
+        call, found = example.call, examples.backward_steps(node, entry.inputs) if node else []
+    return [f"# for {call}", *found] if call and found else found
 
 
 def _signature(schema: str) -> str:
@@ -241,7 +243,7 @@ def _decomposed(found: Backward, overloads: list[Operator]) -> Backward:
         )
     if not example.nodes:
         return found.noting(f"`{example.call}` records no node. Other arguments may.")
-    parts = {node.name(): _of_node(node) for node in example.nodes}
+    parts = {node.name(): replace(_of_node(node), example=example.call) for node in example.nodes}
     return replace(found, parts=tuple(parts.values())).noting(
         f"`{example.call}` records {', '.join(f'`{name}`' for name in parts)}. "
         "Other arguments may take another path."

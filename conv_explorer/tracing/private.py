@@ -65,6 +65,13 @@ def profiler() -> Iterator[torch.autograd.profiler.profile]:
             del os.environ["KINETO_LOG_LEVEL"]
 
 
+def first_dtypes(profile: torch.autograd.profiler.profile) -> dict[int, str]:
+    """The C++ type of each event's first argument, by the event's id. In 2.11, events lack it."""
+    with _needing("torch._C._autograd._KinetoEvent.dtypes"):
+        events = profile.kineto_results.events()  # type: ignore[union-attr]
+        return {event.correlation_id(): types[0] for event in events if (types := event.dtypes())}
+
+
 def inside_backward() -> bool:
     """Whether autograd's engine is the caller, as it is in a Function's backward."""
     return bool(_find("torch._C._current_graph_task_id")() != -1)

@@ -128,8 +128,11 @@ class _Reader:
     ) -> None:
         self.recording, self.layers, self.needs_backward = recording, layers, needs_backward
         self.functions = {node.name(): private.function_class(node) for node in graph}
+        self.dtypes: dict[int, str] = {}
 
     def read(self, profile: Any) -> list[Step]:
+        with self._noting_changes():
+            self.dtypes = private.first_dtypes(profile)
         return self._steps(event for event in profile.function_events if event.cpu_parent is None)
 
     def _steps(self, events: Iterable[Any]) -> list[Step]:
@@ -170,7 +173,7 @@ class _Reader:
                 step.composite = operator.is_composite
                 if step.source is None:
                     step.source, step.kernel = operator.source, operator.kernel(device)
-        if name in _CHOOSERS and event.input_dtypes[0] in _DTYPES:
+        if name in _CHOOSERS and self.dtypes.get(event.id) in _DTYPES:
             with self._noting_changes():
                 self._add_backend(step, event, *_CHOOSERS[name])
         return step
@@ -179,8 +182,7 @@ class _Reader:
         device = self.recording.device
         step.convolution = backends.Convolution(
             event.input_shapes[first : first + 2],
-            event.structured_input_strides[first : first + 2],
-            _DTYPES[event.input_dtypes[0]],
+            _DTYPES[self.dtypes[event.id]],
             device,
             event.concrete_inputs[first + 3 : first + 9],
             self.needs_backward,

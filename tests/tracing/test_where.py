@@ -196,9 +196,9 @@ def test_it_refuses_to_disturb_another_profile():
 
 def test_a_layers_name_stays_text():
     model = torch.nn.Sequential()
-    model.add_module("<img src=x>", torch.nn.ReLU())
+    model.add_module("<img/src=x>", torch.nn.ReLU())
     html = ce.where(model, torch.rand(3))._repr_html_()
-    assert "&lt;img src=x&gt;" in html and "<img" not in html
+    assert "&lt;img/src=x&gt;" in html and "<img" not in html
 
 
 def test_our_own_convolution_is_traced_to_its_primitives():

@@ -91,7 +91,7 @@ class Derivative(Report):
         if entry.node is None:
             yield Paragraph("The entry says that there is no derivative, so no node is generated.")
         if self.formulas:
-            yield _formula_table(self.formulas)
+            yield _formula_table(self.formulas, ("input", "its gradient"))
         # The operator table and the node classes add detail. The formulas stand without them.
         try:
             if entry.node:
@@ -123,15 +123,17 @@ class Derivative(Report):
             yield Section(
                 "Forward mode",
                 [
-                    _formula_table(self.forward_formulas),
+                    _formula_table(self.forward_formulas, ("output", "its tangent")),
                     Paragraph("`x_p` is the value of `x`; `x_t` its tangent."),
                 ],
                 folded=True,
             )
 
 
-def _formula_table(written: dict[str, str]) -> Table:
-    return Table([(f"`{names}`", f"`{formula}`") for names, formula in formulas.grouped(written).items()])
+def _formula_table(written: dict[str, str], header: tuple[str, str]) -> Table:
+    return Table(
+        [(f"`{names}`", f"`{formula}`") for names, formula in formulas.grouped(written).items()], header
+    )
 
 
 def _saving(tensors: tuple[str, ...], values: tuple[str, ...]) -> str:

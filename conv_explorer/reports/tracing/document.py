@@ -30,6 +30,8 @@ def _text(cell: Cell) -> str:
 
 
 def _html(cell: Cell) -> Markup:
+    if isinstance(cell, Markup):
+        return cell
     if isinstance(cell, Source):
         return tag("a" if cell.url else "span", _text(cell), href=cell.url, title=cell.path, target="_blank")
     return join(tag("code", part) if i % 2 else part for i, part in enumerate(re.split("`([^`]+)`", cell)))
@@ -53,8 +55,9 @@ class Paragraph:
 
 @dataclass
 class Code:
+    """Python."""
+
     source: str
-    language: str = "python"
 
     def text(self) -> str:
         return textwrap.indent(self.source, "    ")
@@ -62,9 +65,9 @@ class Code:
     def html(self) -> Markup:
         from pygments import highlight
         from pygments.formatters import HtmlFormatter
-        from pygments.lexers import get_lexer_by_name
+        from pygments.lexers import PythonLexer
 
-        coloured = highlight(self.source, get_lexer_by_name(self.language), HtmlFormatter(nowrap=True))
+        coloured = highlight(self.source, PythonLexer(), HtmlFormatter(nowrap=True))
         return tag("pre", Markup(coloured))  # Pygments has escaped it
 
     def cells(self) -> Sequence[Cell]:
@@ -95,10 +98,10 @@ class Table:
 
     def html(self) -> Markup:
         head = tag("tr", [tag("th", name) for name in self.header]) if self.header else None
-        body = [
-            tag("tr", [tag("td", cell if self.tree and not i else _html(cell)) for i, cell in enumerate(row)])
-            for row in self.rows
-        ]
+        rows = self.rows
+        if self.tree:  # as text, and with spaces that HTML does not collapse
+            rows = [(join([str(row[0]).replace(" ", "\N{NO-BREAK SPACE}")]), *row[1:]) for row in rows]
+        body = [tag("tr", [tag("td", _html(cell)) for cell in row]) for row in rows]
         return tag("div", tag("table", head, body), class_="tree" if self.tree else "rows")
 
     def cells(self) -> Sequence[Cell]:
