@@ -1,5 +1,6 @@
 """The tree of modules, autograd nodes and operators that a call runs, from torch's profiler."""
 
+import textwrap
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from . import backends, calling, names, nodes, private, tables
-from .errors import NoDerivativeError, TorchChangedError
+from .errors import TorchChangedError
 from .sources import Source, python_source
 
 _MODULE = "conv_explorer module "
@@ -83,13 +84,15 @@ def record(fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, 
         return recording
 
     inputs = [*call.edges.values(), *(leaf for leaf in map(nodes.leaf_of, graph) if leaf is not None)]
-    pairs = [(output, torch.ones_like(output)) for output in call.outputs]
+    profiles.clear()
     try:
+        pairs = [(output, torch.ones_like(output)) for output in call.outputs]
         with profiled():
             calling.differentiate(pairs, inputs)
-    except NoDerivativeError as error:
-        recording.note(f"The backward stopped, because {error}")
-    recording.backward = reader.read(profiles[-1])
+    except RuntimeError as error:  # the path up to the failure is still worth seeing
+        recording.note(f"The backward stopped: {textwrap.shorten(str(error), 400, placeholder=' …')}")
+    if profiles:
+        recording.backward = reader.read(profiles[-1])
     return recording
 
 
@@ -143,8 +146,8 @@ class _Reader:
                 steps.append(self.layers[int(event.name.removeprefix(_MODULE))])
                 steps[-1].children = children
             elif event.name.startswith(_ENGINE):
-                # The engine also visits the nodes at which it only collects a gradient. Those hold nothing.
-                if event.cpu_children:
+                # The engine also visits its own root, and nodes at which it only collects a gradient.
+                if event.cpu_children and not event.name.endswith("GraphRoot"):
                     steps.append(self._node(event.name.removeprefix(_ENGINE), children))
             elif event.name.count("::") == 1 and " " not in event.name:
                 steps.append(self._operator(event, children))

@@ -182,6 +182,15 @@ def test_the_forward_is_shown_when_there_is_no_derivative(fn, note):
     assert note in trace.notes[0]
 
 
+def test_a_failing_backward_is_a_note_beside_the_forward():
+    trace = ce.where(lambda x: x.exp().add_(1), torch.rand(3))
+    assert trace.forward[:2] == ["aten::exp", "aten::add_"] and "inplace operation" in trace.notes[0]
+
+
+def test_several_outputs_share_one_backward():
+    assert ce.where(torch.var_mean, torch.rand(3)).nodes == ["VarMeanBackward0"]
+
+
 def test_a_failing_call_raises_its_own_error_and_leaves_no_profiler_or_hook_behind():
     with pytest.raises(RuntimeError, match="channels"):
         ce.where(torch.nn.Conv2d(3, 3, 1), torch.rand(1, 5, 2, 2))
