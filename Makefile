@@ -11,7 +11,7 @@ $(READY): environment.yml pyproject.toml scripts/make-env.sh
 	touch $@
 
 lab: env
-	"$(BIN)/jupyter" lab notebooks/01_gradients.ipynb $(ARGS)
+	"$(BIN)/conv-explorer" lab notebooks -- $(ARGS)
 
 test: env
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)

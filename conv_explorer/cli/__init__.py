@@ -7,6 +7,7 @@ declares the arguments and `run(args)` returns the exit status. A module imports
 
 import argparse
 import pkgutil
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -35,7 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.configure(command)
         command.set_defaults(run=module.run, prog=command.prog)
-    args = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    passed_on: list[str] = []
+    if words[:1] == ["lab"] and "--" in words:  # argparse can't take words after both options and `--`
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
+    args = parser.parse_args(words, argparse.Namespace(passed_on=passed_on))
     try:
         return int(args.run(args))
     except UsageError as error:

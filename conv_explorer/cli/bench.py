@@ -44,7 +44,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = _options(args)
     if platform.libc_ver()[0] == "glibc" and not WARM_ALLOCATOR.keys() <= os.environ.keys():
-        given = {name: value for name, value in vars(args).items() if name not in ("run", "prog")}
+        given = {
+            name: value for name, value in vars(args).items() if name not in ("run", "prog", "passed_on")
+        }
         flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
         command = [sys.executable, "-m", "conv_explorer", "bench", *flags]
         return subprocess.call(command, env=WARM_ALLOCATOR | dict(os.environ))
@@ -60,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         with replacing(args.json) as file:
             file.write(json.dumps({"format": 1, "suite": args.suite, **result}, indent=1).encode())
     if args.chart:
-        from ..bench.chart import speedups
+        from ..figures.speed import speedups
 
         with replacing(args.chart) as file:
             speedups(result).savefig(file, format=args.chart.suffix[1:].lower(), dpi=120)

@@ -20,11 +20,15 @@ from typing import Any
 import llvmlite
 import numba
 import platformdirs
-from numba.core import caching, ccallback, compiler, serialize
+from numba.core import caching, ccallback, compiler, compiler_lock, serialize
 
 from ..files import replacing
 
 PACKAGE = Path(__file__).parent.parent
+
+# Decorates a function that memoises compiled code. Without it, two threads could each make a copy, and
+# the one that is dropped would be freed while in use.
+one_at_a_time = compiler_lock.global_compiler_lock
 
 
 def cache_folder() -> Path:

@@ -67,7 +67,7 @@ def test_code_for_another_cpu_is_not_used(cache):
 def test_an_upgrade_of_a_function_in_another_file_is_noticed(cache, tmp_path):
     package = shutil.copytree(ROOT / "conv_explorer", tmp_path / "upgraded" / "conv_explorer")
     source = package / "geometry" / "axes.py"
-    source.write_text(source.read_text().replace("+ k * axis.dilation", "+ (1 - k) * axis.dilation"))
+    source.write_text(source.read_text().replace("+ k * axis.dilation", "+ axis.kernel - 1 - k"))
     assert call(cache, PYTHONPATH=package.parent, PYTHONSAFEPATH=1).stdout == "[[[1.0, 12.0]]]\n"
 
 

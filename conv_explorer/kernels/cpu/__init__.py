@@ -9,7 +9,6 @@ from ...geometry import Geometry, Shape
 from .. import reference
 from . import sums
 from .machine import machine
-from .native import driver
 from .native.records import POISONED, Frame
 from .planner import choices
 from .problem import describe
@@ -61,7 +60,7 @@ def run(
         out.ctypes.data,
     )
     frame.owners = (program, scratch, first, second, out, bias)
-    launch(driver.entry(), frame, program.workers, threads)
+    launch(program.entry, frame, program.workers, threads)
     if frame[POISONED]:  # Winograd smears a NaN or an Inf over its whole tile
         run(primitive, first, second, out, geometry, bias, "direct", threads)
 
@@ -70,7 +69,7 @@ def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> N
     (sums if y.dtype in TUNED else reference).channel_sum(y, out, threads)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=1024)
 def _program(
     primitive: str,
     item: int,

@@ -3,12 +3,13 @@
 from functools import cache
 from itertools import pairwise
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..cache import one_at_a_time
 from .machine import LINE, Machine
-from .native import movers, records
+from .native import driver, movers, records
 from .native.prefetch import QUEUE_HEADER
 from .patches import ceil_div
 from .planner import MEMORY, Choice, tile
@@ -20,12 +21,14 @@ LONGEST_SUM = 128
 
 
 class Program(NamedTuple):
+    entry: Any  # the driver
     address: int
     workers: int
     scratch_size: int  # for all workers
     tables: Tables
 
 
+@one_at_a_time
 def assemble(choice: Choice) -> Program:
     scheme, tables, tiling = choice.scheme, Tables(), tile(choice)
     p, (source, other) = scheme.problem, scheme.problem.sides
@@ -69,7 +72,9 @@ def assemble(choice: Choice) -> Program:
         p.item,
         *_movers(p.item, scheme.machine)[1:],
     )
-    return Program(tables.add([program]), workers, workers * scratch_size + partial_results, tables)
+    return Program(
+        driver.entry(), tables.add([program]), workers, workers * scratch_size + partial_results, tables
+    )
 
 
 def _stage(

@@ -1,12 +1,8 @@
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-import torch
 
-import conv_explorer as ce
 from tests.support import environment, run_python
 
 
@@ -17,22 +13,31 @@ def test_child_processes_can_call_the_kernels_after_the_parent_has(method):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("host", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("host", ["np.asarray", "torch.from_numpy"])
 def test_eight_threads_can_call_at_once_and_torchs_thread_count_stays(host):
-    def operands(seed):
-        rng = np.random.default_rng(seed)
-        shapes = (2, 16, 20 + seed, 24), (32, 16, 3, 3)
-        return [host(rng.integers(-3, 4, shape).astype(np.float32)) for shape in shapes]
+    """In a new process, so that they also race to load the kernels."""
+    run_python(f"""
+        import sys, threading, numpy as np, torch, conv_explorer as ce
+        from concurrent.futures import ThreadPoolExecutor
 
-    def repeated(seed):
-        return [np.asarray(ce.conv2d(*operands(seed), algorithm="direct")) for _ in range(30)]
+        def operands(seed):
+            rng = np.random.default_rng(seed)
+            shapes = (2, 16, 20 + seed, 24), (32, 16, 3, 3)
+            return [{host}(rng.integers(-3, 4, shape).astype(np.float32)) for shape in shapes]
 
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(8) as pool:
-        for seed, results in enumerate(pool.map(repeated, range(8))):
-            expected = np.asarray(ce.conv2d(*operands(seed), backend="reference"))
-            assert all(np.array_equal(result, expected) for result in results)
-    assert torch.get_num_threads() == threads
+        def repeated(seed):
+            start.wait()
+            return [np.asarray(ce.conv2d(*operands(seed), algorithm="direct")) for _ in range(30)]
+
+        sys.setswitchinterval(1e-6)
+        torch.set_num_threads(3)
+        start = threading.Barrier(8)
+        with ThreadPoolExecutor(8) as pool:
+            for seed, results in enumerate(pool.map(repeated, range(8))):
+                expected = np.asarray(ce.conv2d(*operands(seed), backend="reference"))
+                assert all(np.array_equal(result, expected) for result in results)
+        assert torch.get_num_threads() == 3
+    """)
 
 
 def test_the_call_after_an_interrupt_is_right():
