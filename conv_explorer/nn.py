@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from .functional import conv2d, conv_transpose2d
 
 __all__ = ["Conv2d", "ConvTranspose2d", "convert"]
 
+Size = int | tuple[int, int]
+PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 _FORMAT_KEY = "conv_explorer_format"
@@ -24,17 +26,9 @@ _FORMAT_KEY = "conv_explorer_format"
 class _Layer(torch.nn.Module):
     """What our two layers add to torch's."""
 
-    def __init__(
-        self,
-        *args: Any,
-        backend: str = "auto",
-        algorithm: str = "auto",
-        rules: Rules | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def _configure(self, backend: str, algorithm: str, rules: Rules | None) -> None:
         parse_options(backend, algorithm)
         check_rules(rules)
-        super().__init__(*args, **kwargs)
         self.backend, self.algorithm, self.rules = backend, algorithm, rules
 
     def _run(self, function: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Any:
@@ -73,6 +67,28 @@ class Conv2d(_Layer, torch.nn.Conv2d):
     torch.Size([1, 8, 4, 4])
     """
 
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: PaddingMode = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        backend: str = "auto",
+        algorithm: str = "auto",
+        rules: Rules | None = None,
+    ) -> None:
+        settings = stride, padding, dilation, groups, bias, padding_mode
+        super().__init__(in_channels, out_channels, kernel_size, *settings, device, dtype)
+        self._configure(backend, algorithm, rules)
+
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         settings = self.stride, self.padding, self.dilation, self.groups
         return self._run(conv2d, input, weight, bias, *settings, padding_mode=self.padding_mode)
@@ -84,6 +100,29 @@ class ConvTranspose2d(_Layer, torch.nn.ConvTranspose2d):
     >>> ConvTranspose2d(8, 3, 3, stride=2, padding=1)(torch.zeros(1, 8, 4, 4), output_size=(8, 7)).shape
     torch.Size([1, 3, 8, 7])
     """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        output_padding: Size = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size = 1,
+        padding_mode: PaddingMode = "zeros",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        backend: str = "auto",
+        algorithm: str = "auto",
+        rules: Rules | None = None,
+    ) -> None:
+        settings = stride, padding, output_padding, groups, bias, dilation, padding_mode
+        super().__init__(in_channels, out_channels, kernel_size, *settings, device, dtype)
+        self._configure(backend, algorithm, rules)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
@@ -128,7 +167,7 @@ def convert(
     obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer))}
 
     # Everything that can fail comes before the first change.
-    changes = []
+    changes: list[tuple[Any, type, Rules | None]] = []
     for name, layer in picked.items():
         if name not in obstacles:
             own = rules(name, layer) if callable(rules) else rules
@@ -136,14 +175,12 @@ def convert(
             changes.append((layer, _class_for(layer), own))
     if obstacles:
         listed = "".join(f"\n  {name or 'the model itself'}: {reason}" for name, reason in obstacles.items())
-        warnings.warn(
-            f"convert left these layers alone, so they still run torch's kernels:{listed}", stacklevel=2
-        )
+        warnings.warn(f"convert left these layers alone:{listed}", stacklevel=2)
     elif not picked and include is not None:
         warnings.warn(f"convert changed nothing: include={include!r} picks no convolution", stacklevel=2)
     for layer, ours, own in changes:
         layer.__class__ = ours
-        vars(layer).update(backend=backend, algorithm=algorithm, rules=own)
+        layer._configure(backend, algorithm, own)
     return model
 
 
@@ -168,14 +205,12 @@ def _obstacle(layer: torch.nn.Module) -> str | None:
         return "it is TorchScript"
     if isinstance(layer, _NOT_2D):
         return f"{kind} is not a 2-D convolution"
-    if isinstance(layer, _Layer):
-        return None
-    base = next(base for base in _OURS if isinstance(layer, base))
+    base = next(base for base in (*_OURS.values(), *_OURS) if isinstance(layer, base))
     for method in ("forward", "_conv_forward"):
         if method in vars(layer) or getattr(type(layer), method) is not getattr(base, method):
             return f"{kind} has its own {method}"
-    taken = [name for name in ("backend", "algorithm", "rules", "_run") if hasattr(layer, name)]
-    return f"{kind} has its own attribute {taken[0]!r}" if taken else None
+    taken = [name for name in ("backend", "algorithm", "rules", "_configure", "_run") if hasattr(layer, name)]
+    return f"{kind} has its own attribute {taken[0]!r}" if taken and base in _OURS else None
 
 
 def _class_for(layer: torch.nn.Module) -> type:

@@ -36,8 +36,11 @@ def forward(
     saved = Saved(rules, operands, needed)
     if torch.compiler.is_exporting():
         _warn_of_export()
-    function = Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode
-    output = function.apply(*operands, _Context(rules, site, saved, hidden), *saved.pack(operands))
+    arguments = *operands, _Context(rules, site, saved, hidden), *saved.pack(operands)
+    if private.is_plain(*operands):
+        output = _RECORD(*arguments)
+    else:
+        output = (Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode).apply(*arguments)
     return output if conv.batched else output.squeeze(0)
 
 
@@ -102,6 +105,9 @@ class Ruled(torch.autograd.Function):
                 if wanted:
                     gradients[position] = _gradient(context, name, operands, g)
         return tuple(gradients)
+
+
+_RECORD = private.bare_apply(Ruled)
 
 
 class RuledInForwardMode(Ruled):

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import warnings
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -143,6 +144,33 @@ def test_only_what_is_needed_is_saved(rules, trainable, expected):
     operands = {name: t.requires_grad_(name in trainable) for name, t in list(tensors(CONV).items())[:3]}
     saved = saved_by(lambda: ours(CONV, rules=rules)(**operands))
     assert [tensor.shape for tensor in saved] == [operands[name].shape for name in expected.split()]
+
+
+@pytest.mark.parametrize("watched", [False, True])
+@pytest.mark.parametrize(
+    ("rules", "trainable"),
+    [(None, False), (IN_TORCH, False), (AS_IT_IS, True)],
+    ids=["stock", "forward", "pack"],
+)
+def test_an_input_that_is_not_saved_is_freed(rules, trainable, watched):
+    leaf, weight, bias = leaves(CONV)
+    input = leaf + 1
+    memory = weakref.ref(input.untyped_storage())
+    with torch.autograd.profiler.profile(enabled=watched):  # which sends the call through the dispatcher
+        output = ours(CONV, rules=rules)(input, weight.requires_grad_(trainable), bias)
+    del input
+    assert memory() is None and output.requires_grad
+
+
+def test_a_tensor_that_outlived_its_transform_is_an_ordinary_operand():
+    kept = []
+    torch.func.grad(lambda input: kept.append(input + 1) or input.sum())(leaves(CONV)[0].detach())
+    _, weight, bias = leaves(CONV)
+    gradients = [
+        torch.autograd.grad(function(kept[0], weight, bias).sum(), weight)
+        for function in (theirs(CONV), ours(CONV), ours(CONV, rules=STOCK))
+    ]
+    assert_same(gradients[1:], gradients[:1] * 2)
 
 
 def test_reading_an_operand_that_needs_left_out_says_so():

@@ -90,7 +90,10 @@ def documented(op, shapes, settings, ours, theirs):
     """The name of the listed difference that explains why we refuse this call as we do."""
     values = [v for s in settings.values() for v in (s if isinstance(s, (tuple, list)) else [s])]
     if ours is TypeError:
-        if any(isinstance(v, (bool, np.ndarray)) or getattr(v, "dtype", None) == torch.bool for v in values):
+        if any(
+            isinstance(v, (bool, np.bool_, np.ndarray)) or getattr(v, "dtype", None) == torch.bool
+            for v in values
+        ):
             return "bools and ndarrays"
         if "padding_mode" in settings and not isinstance(theirs, tuple):
             return "torch pads before it reads the settings"

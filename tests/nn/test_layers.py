@@ -1,4 +1,5 @@
 import copy
+import inspect
 import io
 import pickle
 
@@ -74,6 +75,16 @@ def test_a_layer_starts_and_computes_like_torchs(kind, arguments, keywords, inpu
     assert repr(layers[0]) == repr(layers[1])
     for sample in (input, input[0]):
         assert_same(outcome(layers[0], sample), outcome(layers[1], sample))
+
+
+@pytest.mark.parametrize("kind", ["Conv2d", "ConvTranspose2d"])
+def test_a_layer_has_torchs_signature_and_three_keywords_more(kind):
+    ours, theirs = (
+        [(p.name, p.default, p.kind) for p in inspect.signature(getattr(package, kind)).parameters.values()]
+        for package in (ce.nn, nn)
+    )
+    assert ours[:-3] == theirs
+    assert nn.utils.skip_init(getattr(ce.nn, kind), 1, 2, 3, backend="torch").backend == "torch"
 
 
 def test_output_size_picks_the_output_padding(input):
@@ -175,6 +186,14 @@ def test_one_warning_lists_the_layers_left_alone():
         1:
     ]
     assert converted_names(model) == ["plain"]
+
+
+def test_a_subclass_of_our_layer_with_its_own_forward_is_reported_too():
+    class Mine(ce.nn.Conv2d):
+        forward = nn.Identity.forward
+
+    with pytest.warns(UserWarning, match="the model itself: Mine has its own forward"):
+        assert ce.convert(Mine(1, 1, 1), backend="torch").backend == "auto"
 
 
 def test_a_subclass_without_a_forward_is_converted_and_stays_itself(input):
