@@ -11,12 +11,8 @@ import numpy as np
 from .algebra import OPERATORS
 from .arrays import Options, refuse_dtypes
 from .geometry import Convolution, Geometry, recall
-from .kernels.cuda.availability import require
+from .kernels.cuda import copies, launch, memory, primitives
 from .kernels.cuda.views import Layout, View, dense
-
-require()  # before anything imports numba.cuda, which a broken installation fails to do
-
-from .kernels.cuda import copies, launch, memory, primitives  # noqa: E402
 
 resolve = recall
 

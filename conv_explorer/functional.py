@@ -109,6 +109,7 @@ def host_of(*, bias: object = None, **operands: object) -> ModuleType:
 
         return tensors
     if kind == "device array":
+        arrays.kernels("cuda").load()  # or the error that says why it can't be
         from . import device_arrays
 
         return device_arrays

@@ -8,12 +8,9 @@ import torch
 from torch import Tensor
 
 from ..geometry import Geometry
-from ..kernels.cuda.availability import require, status
+from ..kernels.cuda import load
+from ..kernels.cuda.availability import status
 from ..kernels.cuda.views import Layout, Queue, View
-
-require()  # before anything imports numba.cuda, which a broken installation fails to do
-
-from ..kernels.cuda import memory, primitives  # noqa: E402
 
 _NAMES = ("float32", "float64", "complex64", "complex128", "int64")
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
@@ -29,16 +26,14 @@ def run(
     bias: Tensor | None = None,
     algorithm: str = "auto",
 ) -> None:
-    with _queue(out) as queue:
-        operands = _view(first), _view(second), _view(out)
-        primitives.run(
-            queue, primitive, *operands, geometry, None if bias is None else _view(bias), algorithm
-        )
+    operands, biases = (_view(first), _view(second), _view(out)), None if bias is None else _view(bias)
+    with _queue(out.device) as queue:
+        load().primitives.run(queue, primitive, *operands, geometry, biases, algorithm)
 
 
 def channel_sum(y: Tensor, out: Tensor) -> None:
-    with _queue(out) as queue:
-        primitives.channel_sum(queue, _view(y), _view(out))
+    with _queue(out.device) as queue:
+        load().primitives.channel_sum(queue, _view(y), _view(out))
 
 
 def _view(tensor: Tensor) -> View:
@@ -49,9 +44,9 @@ def _view(tensor: Tensor) -> View:
 
 
 @contextmanager
-def _queue(out: Tensor) -> Iterator[Queue]:
-    device = out.device
-    if out.is_cuda and status().runs_on == "simulator":
+def _queue(device: torch.device) -> Iterator[Queue]:
+    memory = load().memory
+    if device.type == "cuda" and status().runs_on == "simulator":
         raise RuntimeError(
             f"NUMBA_ENABLE_CUDASIM is set, and the simulator can't read tensors on {device}; "
             "unset it, or move them to the CPU"

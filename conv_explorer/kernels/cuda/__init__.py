@@ -12,10 +12,28 @@ memory        streams, allocation and copies; `copies` has the kernels for those
 availability  whether any of this can run here
 """
 
+from functools import cache
+from types import ModuleType
+from typing import NamedTuple
+
 import numpy as np
 
 from ...geometry import Geometry
 from .availability import require
+
+
+class Modules(NamedTuple):
+    memory: ModuleType
+    primitives: ModuleType
+
+
+@cache
+def load() -> Modules:
+    """The modules that need `numba.cuda`, or the one error that says why the kernels can't run."""
+    require()
+    from . import memory, primitives
+
+    return Modules(memory, primitives)
 
 
 def run(
@@ -29,9 +47,7 @@ def run(
     threads: int | None = None,
 ) -> None:
     """Besides the public algorithms, which are all direct here, `"simple"` names the first rung."""
-    require()  # before anything imports numba.cuda, which a broken installation fails to do
-    from . import memory, primitives
-
+    memory, primitives = load()
     queue = memory.queue()
     operands = memory.upload(queue, first), memory.upload(queue, second)
     biases = None if bias is None else memory.upload(queue, bias)
@@ -40,9 +56,7 @@ def run(
 
 
 def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
-    require()
-    from . import memory, primitives
-
+    memory, primitives = load()
     queue = memory.queue()
     with memory.downloading(queue, out) as result:
         primitives.channel_sum(queue, memory.upload(queue, y), result)

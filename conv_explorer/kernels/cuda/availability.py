@@ -28,14 +28,15 @@ def status() -> Status:
         return Status(
             None, f'numba-cuda can\'t compile with NumPy {np.__version__}; run pip install "numpy<2.5"'
         )
+    cause = "the driver lists none"
     try:
         names = [gpu.name if isinstance(gpu.name, str) else gpu.name.decode() for gpu in cuda.gpus]
-    except Exception:  # the two packages, and the bindings below them, each have an error of their own
-        names = []
+    except Exception as error:  # the two packages, and the bindings below them, each have errors of their own
+        names, cause = [], " ".join(str(error).split()).partition(". ")[0].rstrip(":")
     if not names:
         return Status(
             None,
-            "no NVIDIA GPU was found; on a machine that has one, install its driver, check "
+            f"no NVIDIA GPU was found ({cause}); on a machine that has one, install its driver, check "
             f"CUDA_VISIBLE_DEVICES and run {INSTALL}",
         )
     if not cuda.is_available():

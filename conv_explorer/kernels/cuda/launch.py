@@ -68,7 +68,7 @@ def _compiled(kernel: Kernel, signature: tuple[Any, ...]) -> Any:
 
 
 def _with_quick_arguments(compiled: Any) -> Any:
-    """Replace the step that turns arguments into C values: the one private name of numba.cuda that we use.
+    """Replace the step that turns arguments into C values: a private name of numba.cuda.
 
     Numba converts our fifty integers one by one on every launch, which takes longer than many a kernel,
     and its built-in target can't pass a pointer.

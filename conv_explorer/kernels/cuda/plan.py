@@ -134,7 +134,9 @@ def _strips(p: Problem, real: object) -> Plan:
     per_column = _phases(p.rows) * _ceil(_pixels(p)[1], strips.HEIGHTS[filters])
     order = strips.Strips(_ceil(p.filters, filters), per_column, _is_closer(p.out.group, p.out.col))
     threads = p.batch * p.groups * order.filter_sets * per_column * p.cols.size
-    return Plan(strips.kernel(filters, real), _ceil(threads, strips.THREADS), strips.THREADS, order)
+    return Plan(
+        strips.kernel(filters, real), _ceil(threads, strips.THREADS), min(threads, strips.THREADS), order
+    )
 
 
 def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool = True) -> Plan:
@@ -155,7 +157,8 @@ def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool =
     part_items = _ceil(items, max(1, min(wanted, WORKSPACE // cells)))
     parts = _ceil(items, part_items)
     teams = sums.Teams(lanes, interleave, *grid, column_items, blocks, part_items, cells)
-    return Plan(sums.kernel(filters, patch, has_source, real), blocks * parts, sums.THREADS, teams, parts)
+    threads = sums.THREADS if interleave else min(count * lanes, sums.THREADS)
+    return Plan(sums.kernel(filters, patch, has_source, real), blocks * parts, threads, teams, parts)
 
 
 @lru_cache(maxsize=1024)

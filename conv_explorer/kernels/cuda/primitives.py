@@ -8,7 +8,7 @@ import numpy as np
 
 from ...geometry import Axis, Geometry
 from . import launch, plan, simple
-from .problem import Problem, relabel
+from .problem import FAR, Problem, relabel
 from .views import Layout, Queue, View, dense
 
 # The tuned kernels count in 32 bits. The margin is for the threads beyond an edge.
@@ -112,10 +112,10 @@ def _fits(layout: Layout) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_modest(geometry: Geometry) -> bool:
-    """Whether every position fits 32 bits, even those of the threads beyond an edge."""
+    """Whether every position is far from overflowing, even those of the threads beyond an edge."""
     return all(
         axis.x_size + (axis.y_size + 16) * axis.stride + (axis.kernel + 16) * axis.dilation + axis.padding
-        < 2**31
+        < FAR // 2
         for axis in (geometry.rows, geometry.cols)
     )
 

@@ -20,6 +20,8 @@ from ...geometry import Axis, Geometry
 from .language import Pointer, ceil_divide, device, divide, i32, smaller
 from .views import Layout
 
+FAR = 2**30  # a position that stays outside the source whatever real position is added to it
+
 
 class Walk(NamedTuple):
     """One spatial axis.

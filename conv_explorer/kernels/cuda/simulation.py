@@ -7,6 +7,7 @@ import sys
 import threading
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numba import cuda
@@ -17,6 +18,20 @@ from .views import Layout, View
 MULTIPROCESSORS = 1  # the simulator runs one block at a time
 
 _one_launch_at_a_time = threading.Lock()
+_shared: dict[int, np.ndarray] = {}
+
+
+def _shared_array(_: Any, shape: Any, kind: Any) -> np.ndarray:
+    """The simulator's `cuda.shared.array` can hand two threads different arrays if they ask at once.
+
+    This one can't, and it starts as NaNs, so that a cell which is read before it is written shows.
+    """
+    call = sys._getframe(1).f_lasti
+    if call not in _shared:
+        fresh = np.empty(shape, kind.name)
+        fresh.view(np.uint8).fill(0xFF)
+        _shared.setdefault(call, fresh)
+    return _shared[call]
 
 
 def _host_array(view: View) -> np.ndarray:
@@ -60,11 +75,12 @@ def launch(kernel: Kernel, blocks: int, threads: int, arguments: tuple[Any, ...]
     checked = CheckedPointer if pointers else CheckedArray
     arguments = tuple(checked(value) if isinstance(value, View) else value for value in arguments)
 
-    with _one_launch_at_a_time:
+    with _one_launch_at_a_time, patch("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", _shared_array):
         # The simulator spins while it waits for its threads, and each turn lasts a whole switch interval.
         interval = sys.getswitchinterval()
-        sys.setswitchinterval(2e-5)
+        sys.setswitchinterval(min(interval, 1e-5 * threads))
         try:
             cuda.jit(kernel)[blocks, threads](*arguments)
         finally:
             sys.setswitchinterval(interval)
+            _shared.clear()

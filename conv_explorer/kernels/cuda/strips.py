@@ -17,6 +17,8 @@ THREADS = 128
 # Filters per thread, and the cells per strip that go with them: 8 to 32 sums, which leaves registers free.
 HEIGHTS = {1: 8, 4: 4, 8: 4}
 
+Term = tuple[int, int, int]  # a channel, and a tap of each axis's phase
+
 
 class Strips(NamedTuple):
     """How the threads are numbered."""
@@ -50,33 +52,39 @@ def strip_of(thread: int, p: Problem, strips: Strips, filters: int, height: int)
     return Strip(n, group, i32(filter_set * filters), rows, i32(index * height), cols, qw)
 
 
+@device
+def following(term: Term, strip: Strip) -> Term:
+    """One loop over all terms suits every layer. Of three nested ones, the innermost may run only once."""
+    c, th, tw = term
+    if i32(tw + 1) < strip.cols.taps:
+        return c, th, i32(tw + 1)
+    if i32(th + 1) < strip.rows.taps:
+        return c, i32(th + 1), i32(0)
+    return i32(c + 1), i32(0), i32(0)
+
+
 @cache
 def kernel(filters: int, real: Any) -> Kernel:
     height = HEIGHTS[filters]
 
     @device
-    def add_tap(
-        source: Pointer, filter: Pointer, p: Problem, strip: Strip, th: int, tw: int, totals: Scratch
+    def add_term(
+        source: Pointer, filter: Pointer, p: Problem, strip: Strip, term: Term, totals: Scratch
     ) -> None:
+        c, th, tw = term
+        kh, kw = strip.rows.first_tap + th * p.rows.period, strip.cols.first_tap + tw * p.cols.period
+        factors = cuda.local.array(filters, real)
+        for r in range(filters):
+            f = smaller(strip.first_filter + r, p.filters - 1)
+            factors[r] = filter[offset(p.filter, strip.group, f, c, kh, kw)]
         h = i32(strip.rows.origin + strip.qh * p.rows.step + th * p.rows.tap_step)
         w = i32(strip.cols.origin + strip.qw * p.cols.step + tw * p.cols.tap_step)
-        if not inside(w, p.cols.source_size):
-            return
-        kh, kw = strip.rows.first_tap + th * p.rows.period, strip.cols.first_tap + tw * p.cols.period
-        factors, cells = cuda.local.array(filters, real), cuda.local.array(height, real)
-        c = i32(0)
-        while c < p.channels:
+        at, gap = offset(p.source, strip.group, strip.n, c, h, w), i32(p.rows.step * p.source.row)
+        for s in range(height):
+            found = inside(h + s * p.rows.step, p.rows.source_size) & inside(w, p.cols.source_size)
+            value = source[i32(at + s * gap)] if found else real(0)
             for r in range(filters):
-                f = smaller(strip.first_filter + r, p.filters - 1)
-                factors[r] = filter[offset(p.filter, strip.group, f, c, kh, kw)]
-            for s in range(height):
-                at = offset(p.source, strip.group, strip.n, c, h + s * p.rows.step, w)
-                cells[s] = source[at] if inside(h + s * p.rows.step, p.rows.source_size) else real(0)
-            for s in range(height):
-                found = inside(h + s * p.rows.step, p.rows.source_size)
-                for r in range(filters):
-                    totals[r, s] = totals[r, s] + factors[r] * cells[s] if found else totals[r, s]
-            c = i32(c + 1)
+                totals[r, s] = totals[r, s] + factors[r] * value if found else totals[r, s]
 
     def strips(
         source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Problem, order: Strips
@@ -88,9 +96,10 @@ def kernel(filters: int, real: Any) -> Kernel:
         for r in range(filters):
             for s in range(height):
                 totals[r, s] = 0
-        for th in range(strip.rows.taps):
-            for tw in range(strip.cols.taps):
-                add_tap(source, filter, p, strip, th, tw, totals)
+        term = i32(0), i32(0), i32(0)
+        while term[0] < p.channels and strip.rows.taps > 0 and strip.cols.taps > 0:
+            add_term(source, filter, p, strip, term, totals)
+            term = following(term, strip)
         j = strip.cols.first + strip.qw * p.cols.phases
         for r in range(filters):
             f = i32(strip.first_filter + r)

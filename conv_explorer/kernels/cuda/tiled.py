@@ -16,8 +16,19 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32
 
-from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller, u32, unrolled
-from .problem import Phase, Problem, bias_of
+from .language import (
+    Kernel,
+    Pointer,
+    Scratch,
+    device,
+    divide,
+    i32,
+    inside,
+    smaller,
+    u32,
+    unrolled,
+)
+from .problem import FAR, Phase, Problem, bias_of
 from .tiling import (
     NOWHERE,
     RUN,
@@ -76,6 +87,8 @@ def kernel(tile: Tile, real: Any) -> Kernel:
     filter_loads, source_loads = filters // lanes, pixels // lanes
     # The extra run moves each term to other banks, for threads that store along the terms.
     filter_shape, source_shape = (2, terms, filters + RUN), (2, terms, pixels + RUN)
+    overrun = 2 * terms  # the last slab is filled up, and the last fetch looks one slab further
+    term_shape = (table + overrun, 4)
     line_turns = -(-max(filters, pixels) // threads)
 
     @device
@@ -96,32 +109,32 @@ def kernel(tile: Tile, real: Any) -> Kernel:
         job = read_job(shared.job)
         start, stop = term_range(p, schedule, job)
         count, index = smaller(table, stop - start - listed), cuda.threadIdx.x
-        while index < count:
-            entry = locate_term(start + listed + index, p, schedule, job)
-            for field in range(4):
-                shared.terms[u32(index), field] = entry[field]
+        while count > 0 and index < count + overrun:
+            to_source, h, w, to_filter = locate_term(
+                start + listed + smaller(index, count - 1), p, schedule, job
+            )
+            entry = shared.terms[u32(index)]
+            entry[SOURCE], entry[W], entry[FILTER] = to_source, w, to_filter
+            entry[H] = h if index < count else FAR  # a term past the last finds only zeros in the source
             index = i32(index + threads)
         return count
 
     @device
-    def fetch_filter(
-        filter: Pointer, shared: Shared, term: int, lane: int, count: int, into: Scratch
-    ) -> None:
-        added = shared.terms[u32(smaller(term, count - 1)), FILTER]
+    def fetch_filter(filter: Pointer, shared: Shared, term: int, lane: int, into: Scratch) -> None:
+        added = shared.terms[u32(term), FILTER]
         for index in range(filter_loads):
-            at = i32(shared.filters[u32(lane * filter_loads + index)] + added)
-            into[index] = filter[at] if i32(term) < count else real(0)
+            into[index] = filter[i32(shared.filters[u32(lane * filter_loads + index)] + added)]
 
     @device
     def fetch_source(
-        source: Pointer, p: Problem, shared: Shared, term: int, lane: int, count: int, into: Scratch
+        source: Pointer, p: Problem, shared: Shared, term: int, lane: int, into: Scratch
     ) -> None:
-        entry = shared.terms[u32(smaller(term, count - 1))]
+        entry = shared.terms[u32(term)]
         added, h, w = entry[SOURCE], entry[H], entry[W]
         for index in range(source_loads):
             slot = u32(lane * source_loads + index)
             at = i32(shared.pixels[SOURCE, slot] + added)
-            into[index] = source[at] if (i32(term) < count) & in_source(p, shared, slot, h, w) else real(0)
+            into[index] = source[at] if in_source(p, shared, slot, h, w) else real(0)
 
     @device
     def store(fetched: Scratch, loads: int, slab: Scratch, term: int, lane: int) -> None:
@@ -156,8 +169,8 @@ def kernel(tile: Tile, real: Any) -> Kernel:
         source_term, source_lane = loader(cuda.threadIdx.x, threads, terms, schedule.source_along_terms)
         done, stage = i32(0), u32(0)
         while done < i32(count + terms):
-            fetch_filter(filter, shared, done + filter_term, filter_lane, count, next_filter)
-            fetch_source(source, p, shared, done + source_term, source_lane, count, next_source)
+            fetch_filter(filter, shared, done + filter_term, filter_lane, next_filter)
+            fetch_source(source, p, shared, done + source_term, source_lane, next_source)
             if done > 0:
                 multiply((shared.filter_slabs[stage], shared.source_slabs[stage], totals))
             done, stage = i32(done + terms), u32(stage ^ 1)
@@ -222,7 +235,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             cuda.shared.array(source_shape, real),
             cuda.shared.array(filters, int32),
             cuda.shared.array((4, pixels), int32),
-            cuda.shared.array((table, 4), int32),
+            cuda.shared.array(term_shape, int32),
             cuda.shared.array(JOB_WORDS, int32),
         )
         job = job_of(cuda.blockIdx.x, p, schedule, filters, pixels)

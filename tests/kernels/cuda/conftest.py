@@ -1,0 +1,3 @@
+from conv_explorer.kernels.cuda.availability import status
+
+collect_ignore = [] if status().runs_on else ["running"]

@@ -1,0 +1,163 @@
+from math import prod
+
+import numpy as np
+import pytest
+
+import conv_explorer as ce
+from conv_explorer.kernels.cuda import plan, primitives
+from conv_explorer.kernels.cuda.availability import status
+from tests.cases import Case, random_cases, reported_cases
+from tests.oracle import assert_matches_oracle, assert_results, make_operands, our_results, torch_results
+
+ON_GPU = status().runs_on == "gpu"
+PATHS = ["simple", "default", "tiled", "split"]
+RAGGED = Case("conv2d", (2, 4, 6, 5), (6, 2, 3, 2), {"stride": (2, 1), "padding": (1, 2), "groups": 2})
+TRANSPOSED = Case("conv_transpose2d", (2, 3, 3, 2), (3, 2, 3, 4), {"stride": (2, 3), "padding": 1})
+
+
+def is_small(case):
+    """For the simulator, whose threads are Python's."""
+    return prod(case.input) <= 1000 and prod(case.weight) <= 1000
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_random_geometries_match_the_oracle(path, use):
+    use(path)
+    seed = PATHS.index(path)
+    if ON_GPU:
+        cases = random_cases(
+            200, seed, size=19, channels=(1, 1, 2, 3, 5, 9, 17, 33, 70, 130), groups=(1, 1, 2, 3)
+        )
+    else:
+        cases = random_cases(
+            12 if path == "split" else 30, seed, size=6, channels=(1, 1, 2, 3), groups=(1, 1, 2)
+        )
+    for index, case in enumerate(cases):
+        assert_matches_oracle(case, ("float32", "float64")[index % 2], index, backend="cuda")
+
+
+@pytest.mark.parametrize("path", ["simple", "default", "tiled"])
+@pytest.mark.parametrize("case", [c for c in reported_cases() if ON_GPU or is_small(c)], ids=lambda c: c.name)
+def test_cases_that_broke_other_libraries_match_the_oracle(case, path, use):
+    use(path)
+    assert_matches_oracle(case, "float32", backend="cuda")
+
+
+@pytest.mark.parametrize("dtype, tile", [(dtype, tile) for dtype in plan.TILES for tile in plan.TILES[dtype]])
+def test_each_shipped_tile_computes_ragged_cases(dtype, tile, use):
+    use("tiled", tile)
+    assert_matches_oracle(
+        Case("conv2d", (1, 2, 3, 3), (2, 2, 2, 2), {"dilation": (2, 1)}), dtype, backend="cuda"
+    )
+    # Just over one tile of pixels and one slab of terms, and just under one tile of filters.
+    case = Case("conv2d", (1, 1, 3, tile.pixels // 3 + 1), (tile.filters - 3, 1, 3, 3), {"padding": 1})
+    operands = make_operands(case, dtype)
+    output = ce.conv2d(operands["input"], operands["weight"], operands["bias"], padding=1, backend="cuda")
+    assert_results(case, operands, {"output": output})
+
+
+@pytest.mark.parametrize(
+    "case, kernels",
+    [
+        (Case("conv2d", (1, 3, 11, 4), (3, 1, 4, 3), {"groups": 3, "padding": 1}), "strips strips sums"),
+        (
+            Case("conv2d", (2, 3, 9, 4), (3, 1, 2, 2), {"groups": 3}, layout="channels_last"),
+            "strips strips sums",
+        ),
+        (Case("conv2d", (1, 2, 5, 3), (11, 2, 2, 2), {"stride": (2, 1)}), "strips strips sums"),
+        (Case("conv2d", (1, 2, 3, 3), (17, 2, 2, 2)), "tiled strips tiled"),
+        (Case("conv2d", (3, 1, 17, 60), (1, 1, 1, 1)), "strips strips sums add_parts"),
+    ],
+)
+def test_layers_take_the_kernel_that_suits_them(case, kernels, launched):
+    assert_matches_oracle(Case(**vars(case) | {"bias": False}), "float32", backend="cuda")
+    assert launched == kernels.split()
+
+
+def test_a_tile_is_cut_along_filters_and_pixels_and_terms(use, launched):
+    use("split")
+    assert_matches_oracle(Case("conv2d", (1, 9, 4, 5), (10, 9, 2, 1), bias=False), backend="cuda")
+    assert launched == ["tiled", "add_parts"] * 3
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("case", [RAGGED, TRANSPOSED], ids=lambda case: case.op)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_infinity_reaches_exactly_the_cells_whose_sum_holds_it(case, path, use):
+    use(path)
+    operands = {name: np.abs(array) for name, array in make_operands(case).items()}
+    marks = {name: np.zeros_like(array) for name, array in operands.items()}
+    expected = dict.fromkeys(("output", "grad_input", "grad_weight", "grad_bias"), False)
+    for name, results in [
+        ("weight", ("output", "grad_input")),
+        ("grad_output", ("grad_input", "grad_weight", "grad_bias")),
+    ]:
+        marks[name][0, 0, 0, 0] = 1
+        reached = torch_results(case, operands | {name: marks[name], "bias": marks["bias"]})
+        expected |= {result: expected[result] | (reached[result] != 0) for result in results}
+    for name in ("weight", "grad_output"):
+        operands[name][0, 0, 0, 0] = np.inf
+    for name, result in our_results(case, operands, backend="cuda").items():
+        assert not np.isnan(result).any(), name
+        np.testing.assert_array_equal(np.isinf(result), expected[name], name)
+
+
+@pytest.mark.parametrize("path", ["default", "split"])
+def test_every_run_gives_the_same_bits(path, use):
+    use(path)
+    case = Case("conv2d", (16, 24, 30, 30), (40, 24, 3, 3)) if ON_GPU else RAGGED
+    operands = make_operands(case, "float32")
+    first, second = (our_results(case, operands, backend="cuda") for _ in range(2))
+    assert all(first[name].tobytes() == second[name].tobytes() for name in first)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "complex64", "complex128"])
+def test_integers_and_complex_numbers_are_exact(dtype):
+    whole = {name: np.round(3 * array) for name, array in make_operands(TRANSPOSED).items()}
+    unit = 1 if dtype == "int64" else 1j
+    operands = {
+        name: (array * (unit if name in ("input", "bias") else 1)).astype(dtype)
+        for name, array in whole.items()
+    }
+    factors = {"output": unit, "grad_input": 1, "grad_weight": np.conj(unit), "grad_bias": 1}
+    expected = torch_results(TRANSPOSED, whole)
+    for name, result in our_results(TRANSPOSED, operands, backend="cuda").items():
+        assert result.dtype == dtype
+        np.testing.assert_array_equal(result, factors[name] * expected[name], name)
+
+
+def test_float16_is_summed_in_float32():
+    ones = np.ones((1, 3000, 1, 1), np.float16)  # in float16, 2048 + 1 is 2048
+    assert ce.conv2d(ones, ones, backend="cuda").item() == 3000
+
+
+def test_a_batch_beyond_32_bit_offsets_is_halved(monkeypatch, use, launched):
+    use("default")
+    monkeypatch.setattr(primitives, "LIMIT", 50)
+    assert_matches_oracle(Case("conv2d", (3, 2, 5, 4), (2, 2, 2, 2)), backend="cuda")
+    assert launched.count("strips") == 6
+
+
+def test_a_sample_beyond_32_bit_offsets_is_refused(monkeypatch, use):
+    use("default")
+    monkeypatch.setattr(primitives, "LIMIT", 50)
+    with pytest.raises(RuntimeError, match=r"at most 50 cells.*\(2, 6, 6\)"):
+        ce.conv2d(np.ones((2, 2, 6, 6)), np.ones((1, 2, 1, 1)), backend="cuda")
+
+
+def test_positions_beyond_32_bits_do_not_wrap_round():
+    output = ce.conv2d(
+        np.full((1, 1, 1), 3.0), np.ones((1, 1, 1, 1)), stride=2**31 - 1, padding=2**31 - 1, backend="cuda"
+    )
+    np.testing.assert_array_equal(output[0], [[0, 0, 0], [0, 3, 0], [0, 0, 0]])
+
+
+if ON_GPU:
+
+    @pytest.mark.parametrize("channels", [1, 20])
+    def test_millions_of_positive_terms_stay_within_the_tolerance(channels):
+        x, y = np.random.default_rng(0).random((2, 16, channels, 448, 448), np.float32)
+        expected = np.einsum("nchw,nmhw->mc", x, y, dtype=np.float64, optimize=True)
+        result = ce.grad.conv2d_weight(x, (channels, channels, 1, 1), y, backend="cuda")
+        np.testing.assert_allclose(result[:, :, 0, 0], expected, rtol=1e-5)
+        np.testing.assert_allclose(ce.grad.bias(y, backend="cuda"), y.sum((0, 2, 3), np.float64), rtol=1e-5)

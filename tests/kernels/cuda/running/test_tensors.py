@@ -1,0 +1,79 @@
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import conv_explorer as ce
+from conv_explorer.autograd import cuda as on_tensors
+from conv_explorer.geometry import resolve
+from conv_explorer.kernels.cuda.availability import status
+from tests.cases import Case
+from tests.oracle import assert_results, make_operands, our_results
+
+DEVICE = "cuda" if status().runs_on == "gpu" and torch.cuda.is_available() else "cpu"
+needs_cuda_tensors = pytest.mark.skipif(DEVICE == "cpu", reason="needs CUDA tensors")
+
+
+def randn(*shape):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(*shape, generator=generator, dtype=torch.float64).to(DEVICE).requires_grad_()
+
+
+@pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
+def test_first_and_second_derivatives_pass_gradcheck(op):
+    def function(input, weight, bias):
+        return getattr(ce, op)(input, weight, bias, stride=(2, 1), padding=(1, 0), backend="cuda")
+
+    operands = randn(1, 1, 3, 2), randn(1, 1, 2, 2), randn(1)
+    assert torch.autograd.gradcheck(function, operands)
+    assert torch.autograd.gradgradcheck(function, operands, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_tensors_of_each_precision_match_the_oracle(dtype, launched):
+    case = Case("conv2d", (2, 3, 5, 4), (2, 3, 3, 2), {"padding": 1}, layout="channels_last")
+    operands = {name: torch.tensor(array).to(DEVICE, dtype) for name, array in make_operands(case).items()}
+    assert_results(
+        case, operands, our_results(case, operands, backend="auto" if DEVICE == "cuda" else "cuda")
+    )
+    assert launched[:3] == ["strips", "strips", "sums"]
+
+
+@pytest.mark.parametrize("path", ["simple", "default", "split"])
+def test_views_of_tensors_are_read_where_they_are(path, use, monkeypatch):
+    """The simulator's device memory is host memory, so there CPU tensors can stand in for CUDA ones."""
+    use(path)
+    if status().runs_on == "simulator":
+        monkeypatch.setattr(torch.cuda, "device", nullcontext)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
+    elif DEVICE == "cpu":
+        pytest.skip("needs CUDA tensors")
+    with torch.no_grad():
+        input = torch._neg_view(randn(3, 8, 6, 4)[1:, ::2].transpose(2, 3))
+        weight, bias = randn(1, 4, 2, 2).expand(3, -1, -1, -1), randn(7)[1::2]
+        expected = F.conv2d(input, weight, bias)
+        out, total = torch.empty_like(expected), torch.empty_like(bias)
+        geometry = resolve("conv2d", input.shape, weight.shape).geometry
+        on_tensors.run("gather", input, weight, out, geometry, bias, "simple" if path == "simple" else "auto")
+        on_tensors.channel_sum(out[:, :, ::2], total)
+    torch.testing.assert_close(out, expected, rtol=0, atol=1e-12)
+    torch.testing.assert_close(total, expected[:, :, ::2].sum((0, 2, 3)), rtol=0, atol=1e-12)
+
+
+@needs_cuda_tensors
+def test_work_queues_behind_what_the_current_stream_holds():
+    input, weight = torch.zeros(4, 32, 20, 20, device="cuda"), torch.ones(32, 32, 3, 3, device="cuda")
+    ce.conv2d(input, weight)  # compile now
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        assert ce.conv2d(input.fill_(1), weight).eq(32 * 9).all()
+
+
+@pytest.mark.skipif(DEVICE == "cpu" or torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_tensors_on_another_device_leave_the_current_one_alone():
+    ones = torch.ones(1, 2, 3, 3, device="cuda:1")
+    assert ce.conv2d(ones, ones).item() == 18
+    assert torch.cuda.current_device() == 0
