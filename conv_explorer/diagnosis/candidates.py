@@ -1,9 +1,7 @@
 """Every kind of candidate behind one way of calling it."""
 
 import contextlib
-import random
-import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,15 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import functional
 from ..algebra import OPERATORS, RESULTS
+from ..autograd.rules import Rules
 from ..geometry import choice, resolve
 from ..geometry.settings import pair
 from . import modules
 from .backward import run_backward
 from .cases import DEFAULTS, Case, Operands, compact
+from .isolation import undisturbed
 from .layouts import as_tensor, laid_out
 from .outcomes import FAULTS, Absent, Outcome, as_array, raised
+from .ruled import RuledOperator
 from .signatures import FORWARD_ORDER, MODULE_ORDER, Binding, bind
 
 # For each value of `op`: the operator, and the results that a candidate with that signature gives.
@@ -90,13 +90,14 @@ class Candidate:
         ]
         if len(stopped) > 1 and "output" not in stopped:
             # A backward that skips what isn't needed shows its other gradients when asked for one.
+            gradients = {}
             for name in stopped:
                 alone = self._attempt(case, operands, layouts or {}, set(operands) - {name})
-                outcome.results[f"grad_{name}"] = alone.results.get(f"grad_{name}", alone.results["output"])
+                gradients[f"grad_{name}"] = alone.results.get(f"grad_{name}", alone.results["output"])
                 outcome.unsummed |= alone.unsummed
                 outcome.miscount = outcome.miscount or alone.miscount
-            if not any(isinstance(outcome.results[f"grad_{name}"], Absent) for name in stopped):
-                return self._attempt(case, operands, layouts or {}, frozen)
+            if any(isinstance(got, Absent) and got.kind == "raised" for got in gradients.values()):
+                outcome.results |= gradients
         return outcome
 
     def _attempt(
@@ -104,10 +105,13 @@ class Candidate:
     ) -> Outcome:
         sources = {name: as_tensor(values, self.dtype, self.device) for name, values in operands.items()}
         wanted = [name for name in sources if f"grad_{name}" in self.results and name not in frozen]
-        leaves = {name: sources[name].requires_grad_() for name in wanted if "output" in self.results}
         tensors = {name: laid_out(source, layouts.get(name)) for name, source in sources.items()}
+        leaves = {name: tensors[name].requires_grad_() for name in wanted if "output" in self.results}
+        # torch refuses a write into a leaf, which would hide that the candidate writes into its operands.
+        tensors |= {name: leaf[...] if name in layouts else leaf.clone() for name, leaf in leaves.items()}
         origins = {tensors[name].grad_fn: name for name in leaves}
         handed = {name: t.numpy() if self.arrays == "numpy" else t for name, t in tensors.items()}
+        versions = {name: tensor._version for name, tensor in tensors.items()}
         first = self.results[0]
         try:
             result = self._first_result(case, handed)
@@ -124,7 +128,13 @@ class Candidate:
             outcome.results[first] = Absent(
                 "it is a NumPy array, although the operands are tensors", "rubbish"
             )
-        outcome.mutated = tuple(name for name in sources if not torch.equal(tensors[name], sources[name]))
+        if isinstance(self.target, RuledOperator):
+            outcome.results |= self.target.take_misshapen()
+        outcome.mutated = tuple(
+            name
+            for name in sources
+            if tensors[name]._version != versions[name] or not torch.equal(tensors[name], sources[name])
+        )
         return outcome
 
     def _first_result(self, case: Case, operands: Mapping[str, Any]) -> Any:
@@ -173,10 +183,8 @@ def adapt(given: Any, op: str, arrays: str = "torch", device: str = "cpu") -> Ca
         binding = bind(given, 3, MODULE_ORDER[operator], by_keyword=True)
         return make(kind, given, operator, binding=binding, built_in=_bias_of(given, binding))
     if kind == "rules":
-        # The plain loops serve for the stock pieces: on cases this small they cost no compiling.
-        backend = "reference" if device == "cpu" else "auto"
-        target = partial(getattr(functional, operator), rules=given, backend=backend)
-        return make(kind, target, operator, binding=bind(target, operands, order, by_keyword=False))
+        keywords = {"padding_mode": "padding_mode"} if operator == "conv2d" else {}
+        return make(kind, RuledOperator(given, operator), operator, binding=Binding(order, keywords))
     if function := function_class(given):
         has_context = function.setup_context is torch.autograd.Function.setup_context
         binding = bind(function.forward, operands + has_context, order, by_keyword=False)
@@ -191,7 +199,7 @@ def _kind_of(given: Any) -> str:
     made = given.func if isinstance(given, partial) else given
     if isinstance(made, type) and issubclass(made, torch.nn.Module):
         return "module class"
-    if type(given).__name__ == "Rules":
+    if isinstance(given, Rules):
         return "rules"
     if not callable(given):
         raise TypeError(
@@ -209,32 +217,6 @@ def _bias_of(module_class: Callable[..., torch.nn.Module], binding: Binding) -> 
             args, keywords = binding.arguments(values)
             return {"bias": "bias" in modules.parameter_names(module_class(2, 2, 3, *args, **keywords))}
     return {}
-
-
-@contextlib.contextmanager
-def undisturbed(seed: int, device: str = "cpu") -> Iterator[None]:
-    """Let a candidate run the same way each time, and put the global random states back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = [torch.device(device)] if torch.device(device).type == "cuda" else []
-    try:
-        with (
-            torch.random.fork_rng(gpus),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast(torch.device(device).type, enabled=False),
-            warnings.catch_warnings(action="ignore"),
-            np.errstate(all="ignore"),
-        ):
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            torch.default_generator.manual_seed(seed % 2**32)
-            for gpu in gpus:
-                with torch.cuda.device(gpu):
-                    torch.cuda.manual_seed(seed % 2**32)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def candidate_results(
@@ -295,9 +277,7 @@ def _refusal(candidate: Candidate, case: Case) -> str | None:
     """Why the candidate can't be asked for this case."""
     if candidate.op != case.op:
         return f"{candidate.name} computes {candidate.op}, not {case.op}"
-    free = candidate.binding.takes | (set() if "grad_bias" in candidate.results else {"bias"})
-    if candidate.arrays == "numpy" and "output" in candidate.results:
-        free = candidate.binding.takes
+    free = candidate.binding.takes | (set() if "output" in candidate.results else {"bias"})
     for name, default in (DEFAULTS | {"bias": False}).items():
         fixed = candidate.built_in.get(name, default)
         if name not in free and getattr(case, name) != fixed and (name != "bias" or case.bias):

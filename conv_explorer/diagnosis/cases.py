@@ -22,6 +22,8 @@ DEFAULTS: dict[str, Any] = {
     "padding_mode": "zeros",
 }
 
+DIGITS = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
+
 
 @dataclass(frozen=True)
 class Case:
@@ -73,8 +75,7 @@ class Case:
         """Values that `dtype` holds exactly, as float64 arrays."""
         rng = np.random.default_rng(self.seed)
         if self.integers:
-            digits = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
-            return {name: np.resize(rng.permutation(digits), shape) for name, shape in self.shapes.items()}
+            return {name: np.resize(rng.permutation(DIGITS), shape) for name, shape in self.shapes.items()}
         drawn = {name: torch.from_numpy(rng.standard_normal(shape)) for name, shape in self.shapes.items()}
         return {name: values.to(getattr(torch, dtype)).double().numpy() for name, values in drawn.items()}
 

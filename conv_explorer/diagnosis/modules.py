@@ -80,7 +80,7 @@ def call_module(
             tensors[name] = weight.new_zeros(parameter.shape)
         else:
             tensors[name] = bias if bias.shape == parameter.shape else bias.view(parameter.shape)
-        if tensors[name].requires_grad and not tensors[name].is_leaf:
+        if tensors[name].requires_grad:
             for hook in (parameter._backward_hooks or {}).values():
                 tensors[name].register_hook(hook)
     return torch.func.functional_call(module.to(input.device, input.dtype), tensors, (input,))

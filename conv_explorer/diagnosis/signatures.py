@@ -34,6 +34,7 @@ class Binding(NamedTuple):
     positions: tuple[str | Parameter, ...]
     keywords: Mapping[str, str]  # from the candidate's spelling to torch's
     misplaced: tuple[tuple[str, str], ...] = ()  # a parameter's name, and the other setting that it gets
+    open_ended: bool = False  # it takes any keyword
 
     @property
     def takes(self) -> set[str]:
@@ -54,6 +55,7 @@ def bind(function: Callable[..., Any], operands: int, order: Sequence[str], by_k
     """
     parameters = _parameters(function)
     kinds = {parameter.kind for parameter in parameters}
+    open_ended = Parameter.VAR_KEYWORD in kinds
     positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL][operands:]
     slots = _slots(positional, order)
     keywords = {
@@ -62,13 +64,13 @@ def bind(function: Callable[..., Any], operands: int, order: Sequence[str], by_k
         if parameter.kind is Parameter.KEYWORD_ONLY and _MEANINGS.get(parameter.name) in _known(order)
     }
     rest = [name for name in order if name not in slots and name not in keywords.values()]
-    if Parameter.VAR_POSITIONAL in kinds and not (by_keyword and Parameter.VAR_KEYWORD in kinds):
-        return Binding((*slots, *rest), keywords)
-    if Parameter.VAR_KEYWORD in kinds:
+    if Parameter.VAR_POSITIONAL in kinds and not (by_keyword and open_ended):
+        return Binding((*slots, *rest), keywords, open_ended=open_ended)
+    if open_ended:
         keywords |= {name: name for name in rest}
     if by_keyword and Parameter.POSITIONAL_ONLY not in {parameter.kind for parameter in positional}:
         named = {p.name: slot for p, slot in zip(positional, slots, strict=True) if isinstance(slot, str)}
-        return Binding((), named | keywords)
+        return Binding((), named | keywords, open_ended=open_ended)
     while slots and not isinstance(slots[-1], str):
         slots.pop()
     if all(name in slots[: len(order)] for name in order):
@@ -76,8 +78,8 @@ def bind(function: Callable[..., Any], operands: int, order: Sequence[str], by_k
         misplaced = tuple(
             (p.name, name) for p, slot, name in zip(positional, slots, order, strict=False) if slot != name
         )
-        return Binding((*order, *slots[len(order) :]), keywords, misplaced)
-    return Binding(tuple(slots), keywords)
+        return Binding((*order, *slots[len(order) :]), keywords, misplaced, open_ended)
+    return Binding(tuple(slots), keywords, open_ended=open_ended)
 
 
 def _known(order: Sequence[str]) -> set[str]:

@@ -1,0 +1,224 @@
+"""From trials to the mistakes that explain them, result by result."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..algebra import RESULTS
+from .cases import Case
+from .catalogue import MISTAKES, models_for, name_of
+from .evidence import Hypothesis, Observation, fits
+from .models import Model
+from .search import MOST_MODELS, can_combine, smallest_hypotheses
+from .sums import sum_of
+from .trials import Trial
+
+# A mistake is named only when this many cases can't be explained without it.
+SEVERAL = 3
+_MOST_TERMS_FOR_LAST_RESORTS = 10**6  # each model is tried on several cases
+
+
+def _has_ordinary_padding(case: Case) -> bool:
+    return case.padding_mode == "zeros" and not isinstance(case.padding, str)
+
+
+def _is_ungrouped(case: Case) -> bool:
+    return _has_ordinary_padding(case) and case.groups == 1
+
+
+def _is_roomy(case: Case) -> bool:
+    return all(axis.kernel > 1 and axis.y_size > 1 for axis in case.conv.geometry[:2])
+
+
+# A known mistake can stand beside an unknown one. Where no hypothesis explains all the cases, one may
+# explain all of a simpler family, in which the unknown mistake has no room to show.
+FAMILIES: list[Callable[[Case], bool]] = [
+    lambda case: True,
+    _has_ordinary_padding,
+    _is_ungrouped,
+    lambda case: _is_ungrouped(case) and case.stride == case.dilation == (1, 1),
+]
+
+
+@dataclass
+class Explanation:
+    """The best hypothesis for one result. It is a lead until `established` bears its models out."""
+
+    observations: list[Observation]
+    hypothesis: Hypothesis = ()
+    rivals: list[Hypothesis] = field(default_factory=list)  # they reproduce the same numbers
+    family: Callable[[Case], bool] = FAMILIES[0]  # the cases that it claims to explain
+    inherited: bool = False  # it is the output's hypothesis, which autograd carried into this gradient
+
+    @property
+    def values(self) -> list[Observation]:
+        return [seen for seen in self.observations if seen.got is not None and self.family(seen.trial.case)]
+
+    @property
+    def errors(self) -> list[Observation]:
+        return [seen for seen in self.observations if seen.error]
+
+    def support(self, model: Model) -> list[Observation]:
+        """The observations that are explained, and would not be without `model`."""
+        rest = tuple(other for other in self.hypothesis if other is not model)
+        return [
+            seen
+            for seen in self.observations
+            if seen.is_explained_by(self.hypothesis) and not seen.right and not seen.is_explained_by(rest)
+        ]
+
+
+def explain_trials(trials: Sequence[Trial]) -> dict[str, Explanation]:
+    """An explanation, which may be empty, for each result that is wrong in some trial."""
+    explanations: dict[str, Explanation] = {}
+    for result in RESULTS:
+        if any(result in trial.wrong for trial in trials):
+            reached = [t for t in trials if t.verdicts.get(result) in ("right", "values", "shape", "raised")]
+            observations = [Observation(trial, result) for trial in reached]
+            explanations[result] = _of_values(observations, explanations)
+    for result in explanations:
+        _cover_errors(result, explanations)
+    return explanations
+
+
+def established(explanations: dict[str, Explanation]) -> dict[str, Explanation]:
+    """The same, less each model that too few cases bear out."""
+    kept = {}
+    for result, lead in explanations.items():
+        # With one tap or one window, different mistakes coincide. That is too little for a partial claim.
+        counts = _is_roomy if lead.family not in FAMILIES[:2] else FAMILIES[0]
+        support = {
+            model: sum(counts(seen.trial.case) for seen in lead.support(model)) for model in lead.hypothesis
+        }
+        kept[result] = replace(
+            lead, hypothesis=tuple(model for model in support if support[model] >= SEVERAL)
+        )
+    return kept
+
+
+def is_accounted_for(seen: Observation, explanations: dict[str, Explanation]) -> bool:
+    """One error in a backward stops all its gradients, so a mistake in any of them may account for it."""
+    return any(
+        other.trial is seen.trial and other.is_explained_by(explanation.hypothesis)
+        for result, explanation in explanations.items()
+        for other in explanation.observations
+        if other is seen or (seen.error and other.error == seen.error)
+    )
+
+
+def _models(observations: list[Observation]) -> list[Model]:
+    grouped = any(seen.trial.case.groups > 1 for seen in observations)
+    return models_for(observations[0].trial.case.op, observations[0].result, grouped)
+
+
+def _of_values(observations: list[Observation], earlier: dict[str, Explanation]) -> Explanation:
+    if not observations or observations[0].result in observations[0].trial.surrogate:
+        return Explanation(observations)
+    result, models = observations[0].result, _models(observations)
+    forward = earlier["output"].hypothesis if "output" in earlier and result != "grad_bias" else ()
+    inherited = Explanation(observations, forward, inherited=True)
+    if forward and _holds(inherited):
+        return inherited
+    searched = None
+    for family in FAMILIES:
+        lead = Explanation(observations, family=family)
+        if lead.values == searched:
+            continue
+        searched = lead.values
+        if all(seen.right for seen in searched):
+            break
+        # In a narrow family, a term that is counted twice can look like a factor.
+        if found := smallest_hypotheses(lead.values, models, factor=family in FAMILIES[:2]):
+            return _best(lead, found, earlier)
+    for model in models if observations[0].trial.case.terms < _MOST_TERMS_FOR_LAST_RESORTS else ():
+        for family in _last_resorts(model, observations):
+            if _holds(lead := Explanation(observations, (model,), family=family)):
+                return lead
+    return Explanation(observations)
+
+
+def _last_resorts(model: Model, observations: list[Observation]) -> Iterable[Callable[[Case], bool]]:
+    """Families in which `model` alone says what happens, whatever else the implementation does."""
+    if model.alone:  # with one channel and one sample, it doesn't matter how the channels are wired
+        yield lambda case: case.input_size[:2] == case.weight_size[:2] == (1, 1)
+    else:  # code that meets sizes which don't fit may crop, fill, wrap around or take another branch
+        result = observations[0].result
+        yield lambda case: fits((model,), sum_of(case, case.operands(), result))
+        if model.stage == "plane":
+            yield lambda case: case.weight_size[2] == case.weight_size[3]
+
+
+def _holds(lead: Explanation) -> bool:
+    """Whether the hypothesis reproduces the numbers of its family, some of which are wrong."""
+    numbers = [seen for seen in lead.observations if seen.got is not None]
+    if any(not seen.is_explained_by(lead.hypothesis) and lead.family(seen.trial.case) for seen in numbers):
+        return False
+    return any(not seen.right and seen.is_explained_by(lead.hypothesis) for seen in numbers)
+
+
+def _best(lead: Explanation, found: list[Hypothesis], earlier: dict[str, Explanation]) -> Explanation:
+    """Of hypotheses that give the same numbers: by the errors that they predict, then by fewest mistakes."""
+    named = {name_of(model) for explanation in earlier.values() for model in explanation.hypothesis}
+
+    def standing(hypothesis: Hypothesis) -> tuple[int, ...]:
+        names = {name_of(model) for model in hypothesis}
+        unexplained = sum(not seen.is_explained_by(hypothesis) for seen in lead.errors)
+        return unexplained, len(names), len(names - named), sum(map(list(MISTAKES).index, names))
+
+    lead.hypothesis = min(found, key=standing)
+    lead.rivals = [other for other in found if standing(other)[:3] == standing(lead.hypothesis)[:3]]
+    return lead
+
+
+def _cover_errors(result: str, explanations: dict[str, Explanation]) -> None:
+    """Add models that predict the remaining errors, if that accounts for every complaint about sizes."""
+    lead = explanations[result]
+    if not lead.errors:
+        return
+    before = lead.hypothesis
+    # Padding on one side misfits wherever dropped padding does, which is the likelier by far.
+    models = [m for m in _models(lead.errors) if name_of(m) != "padding-semantics"]
+    numbers_explained = all(seen.is_explained_by(before) for seen in lead.values)
+
+    def remaining() -> list[Observation]:
+        return [seen for seen in lead.errors if not is_accounted_for(seen, explanations)]
+
+    # Loops that run past an array's end check no sizes, so their errors alone tell no mistake from another.
+    while (errors := [seen for seen in remaining() if not seen.error.startswith("IndexError")]) and len(
+        lead.hypothesis
+    ) < MOST_MODELS:
+        options = [
+            trying
+            for model in models
+            if can_combine(trying := (*lead.hypothesis, model))
+            and any(seen.gives_away([model]) or numbers_explained for seen in errors)
+            and _may_blame(trying, lead, explanations)
+        ]
+        scores = {
+            trying: (
+                sum(s.gives_away(trying[-1:]) for s in errors),
+                sum(s.is_explained_by(trying) for s in errors),
+            )
+            for trying in options
+        }
+        best = max(scores, key=lambda trying: (scores[trying][1], scores[trying][0]), default=None)
+        if best is None or scores[best][1] < SEVERAL:
+            break
+        lead.hypothesis = best
+        lead.rivals = [trying for trying in options if scores[trying] == scores[best]]
+    told = any(seen.gives_away(lead.hypothesis[len(before) :]) for seen in lead.errors)
+    if not told and any(seen.complains_of_sizes for seen in remaining()):
+        lead.hypothesis, lead.rivals = before, [rival for rival in lead.rivals if len(rival) == len(before)]
+
+
+def _may_blame(hypothesis: Hypothesis, lead: Explanation, explanations: dict[str, Explanation]) -> bool:
+    """Whether the numbers allow the model that was added last."""
+    if not hypothesis[-1].alone:
+        return all(seen.is_explained_by(hypothesis) for seen in lead.values)
+    # Its error is proof enough, unless it may have come from another gradient, which has wrong numbers.
+    errors = {(id(seen.trial), seen.error) for seen in lead.errors}
+    return not any(
+        any((id(seen.trial), seen.error) in errors for seen in other.errors)
+        and not all(seen.right for seen in other.values)
+        for other in explanations.values()
+        if other is not lead
+    ) and any(seen.gives_away(hypothesis) for seen in lead.errors)

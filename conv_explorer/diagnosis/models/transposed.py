@@ -1,0 +1,62 @@
+"""Wrong ways to get conv_transpose2d's grad_weight, in which x is grad_output and y is the input."""
+
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from ..sums import Misfit, Sum
+from . import Compute, Model
+
+_PLACES = ["conv_transpose2d grad_weight"]
+
+
+def _roles_exchanged(transposing: bool, s: Sum, inner: Compute) -> np.ndarray:
+    result = inner(s._replace(x=s.y, y=s.x))
+    if not transposing:
+        return result
+    blocks = result.reshape(s.groups, -1, *result.shape[1:]).swapaxes(1, 2)
+    return blocks.reshape(-1, *blocks.shape[2:])
+
+
+TRANSPOSED_ROLES = [
+    Model(
+        "The kernel slides over the input, not over grad_output",
+        partial(_roles_exchanged, t),
+        "roles",
+        _PLACES,
+    )
+    for t in (False, True)
+]
+
+
+def _inner_call(steps: tuple[str, str], crop: str, transposing: bool, s: Sum, inner: Compute) -> np.ndarray:
+    """Each product of a cell of x and a cell of y lands at the sum of their positions."""
+    picks = []
+    for a in (0, 1):
+        x_step, y_step = ({"stride": s.stride[a], "dilation": s.dilation[a], "1": 1}[step] for step in steps)
+        lands = np.add.outer(x_step * np.arange(s.x.shape[2 + a]), y_step * np.arange(s.y.shape[2 + a]))
+        size = s.seen[2 + a] if len(s.seen) == 4 else s.shape[2 + a]
+        spare = lands[-1, -1] + 1 - size
+        start = {"start": 0, "padding": s.padding[a], "middle": spare // 2, "end": spare}[crop]
+        if s.strict and not 0 <= start <= spare:
+            raise Misfit
+        picks.append((lands == start + np.arange(size)[:, None, None]) * 1.0)
+    x, y = (side.reshape(len(side), s.groups, -1, *side.shape[2:]) for side in (s.x, s.y))
+    result = np.einsum("ngcij,hio,wjp->ngchwop", x, *picks, optimize=["einsum_path", (0, 1), (0, 1)])
+    result = np.einsum("ngchwop,ngmop->gmchw", result, y).reshape(-1, x.shape[2], *result.shape[3:5])
+    return result.swapaxes(0, 1) if transposing else result
+
+
+TRANSPOSED_INNER_CALL = [
+    Model(
+        "The positions of input and grad_output are added, where they must be subtracted",
+        partial(_inner_call, steps, crop, transposing),
+        "roles",
+        _PLACES,
+        complaint=r"transposed=1|output padding must be smaller|conv_transpose2d\(\)",
+        alone=True,
+    )
+    for steps in product(("dilation", "stride", "1"), repeat=2)
+    for crop, transposing in product(("padding", "start", "middle", "end"), (False, True))
+]

@@ -1,0 +1,225 @@
+"""Implementations with known faults, and right ones. Each entry is a candidate and the keywords of `check`."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch.nn.grad import conv2d_input, conv2d_weight
+
+import conv_explorer as ce
+
+from . import calls, loops
+
+INPUT, WEIGHT, TRANSPOSED = {"op": "conv2d_input"}, {"op": "conv2d_weight"}, {"op": "conv_transpose2d"}
+TRANSPOSED_WEIGHT = {"op": "conv_transpose2d_weight"}
+NUMPY = {"arrays": "numpy"}
+
+
+def looped_input(bug):
+    return partial(loops.grad_input, bug=bug), INPUT | NUMPY
+
+
+def looped_weight(bug):
+    return partial(loops.grad_weight, bug=bug), WEIGHT | NUMPY
+
+
+def looped_forward(bug):
+    return partial(loops.forward, bug=bug), NUMPY
+
+
+def rule(**pieces):
+    return ce.Rules(**pieces), {}
+
+
+def _without_settings(gradient):
+    return lambda *operands, **settings: gradient(*operands)
+
+
+def _conv2d_order(size, w, g, stride, padding, dilation, groups):
+    return F.conv_transpose2d(g, w, None, stride, padding, dilation, groups)
+
+
+def _groups_last(x, w, b, stride, padding, output_padding, groups, dilation):
+    return F.conv_transpose2d(x, w, b, stride, padding, output_padding, dilation, groups)
+
+
+def _short(size, w, g, **settings):
+    return F.conv_transpose2d(g, w, **settings)
+
+
+def _short_then_filled(size, w, g, **settings):
+    short = _short(size, w, g, **settings)
+    return F.pad(short, (0, size[3] - short.shape[3], 0, size[2] - short.shape[2]))
+
+
+def _pad_in_reading_order(x, w, b, stride, padding, dilation, groups):
+    return F.conv2d(
+        F.pad(x, (padding[0], padding[0], padding[1], padding[1])), w, b, stride, 0, dilation, groups
+    )
+
+
+def _stacked_groups(x, w, b, stride, padding, dilation, groups):
+    pairs = zip(x.chunk(groups, 1), w.chunk(groups), strict=True)
+    y = torch.stack([F.conv2d(a, k, None, stride, padding, dilation) for a, k in pairs], 2).flatten(1, 2)
+    return y if b is None else y + b[:, None, None]
+
+
+def _unexchanged(x, size, g, stride, padding, output_padding, groups, dilation):
+    return conv2d_weight(x, size, g, stride, padding, dilation, groups)
+
+
+def _inner_transposed(x, size, g, stride, padding, dilation):
+    dw = F.conv_transpose2d(x.transpose(0, 1), g.transpose(0, 1), None, dilation, padding, dilation=stride)
+    return dw[..., : size[2], : size[3]]
+
+
+def _halved_twice(g):
+    return 2 * g.mul_(0.5).sum((0, 2, 3))
+
+
+def _detached(gradient):
+    return lambda *operands, **settings: gradient(*operands, **settings).detach()
+
+
+PLANTED = {
+    "return-count": [(calls.function(returned=3), {}), (loops.function(returned=6), {})],
+    "bias-axes": [
+        (calls.function(grad_bias=lambda g: g.sum(0)), {}),
+        (loops.function(bias_sum=lambda g: g.sum((0, 1, 2))), {}),
+        rule(grad_bias=lambda call, g: g.reshape(-1, g.shape[1]).sum(0)),
+    ],
+    "settings-dropped": [
+        (calls.function(_without_settings(conv2d_input), _without_settings(conv2d_weight)), {}),
+        (lambda x, size, g, groups, **settings: conv2d_weight(x, size, g, **settings), WEIGHT),
+        (lambda size, w, g, padding, **settings: conv2d_input(size, w, g, **settings), INPUT),
+        looped_input("no dilation"),
+    ],
+    "output-padding-missing": [
+        (calls.function(_short), {}),
+        (_short_then_filled, INPUT),
+        (loops.grad_input_of_its_own_size, INPUT | NUMPY),
+        rule(grad_input=lambda call, g: F.conv_transpose2d(g, call.weight, **call.settings)),
+    ],
+    "weight-not-cropped": [
+        (calls.function(grad_weight=partial(calls.by_convolution, crop=False)), {}),
+        (loops.grad_weight_while_it_fits, WEIGHT | NUMPY),
+    ],
+    "stride-dilation-swapped": [
+        (partial(calls.by_convolution, swap=False), WEIGHT),
+        looped_weight("steps swapped"),
+    ],
+    "kernel-flip": [
+        (calls.function(partial(calls.by_full_convolution, flip=False)), {}),
+        (lambda x, w, *rest: F.conv_transpose2d(x, w.flip(2, 3), *rest), TRANSPOSED),
+        looped_input("flipped"),
+    ],
+    "weight-grad-flipped": [
+        rule(grad_weight=lambda call, g: call.grad_weight(g).flip(2, 3)),
+        (
+            lambda *a, **k: ce.grad.conv_transpose2d_weight(*a, **k, backend="reference").flip(2, 3),
+            TRANSPOSED_WEIGHT,
+        ),
+        looped_weight("backwards"),
+    ],
+    "channels-swapped": [
+        (calls.function(grad_weight=lambda *a, **k: conv2d_weight(*a, **k).transpose(0, 1)), {}),
+        (lambda x, size, g, **k: conv2d_weight(x, size, g, **k).transpose(0, 1).reshape(size), WEIGHT),
+        looped_input("w[c, m]"),
+    ],
+    "overwrite": [
+        (calls.function(partial(calls.by_index_put, accumulate=False)), {}),
+        looped_input("assigns"),
+    ],
+    "batch-reduction": [
+        (calls.function(grad_bias=lambda g: g.sum((2, 3)).mean(0)), {}),
+        (lambda x, size, g, **k: conv2d_weight(x[:1], size, g[:1], **k), WEIGHT),
+        looped_weight("last sample"),
+    ],
+    "group-layout": [
+        (_stacked_groups, {}),
+        (partial(calls.by_full_convolution, regroup=False), INPUT),
+        looped_weight("round robin"),
+        looped_input("interleaved"),
+    ],
+    "axes-swapped": [
+        (_pad_in_reading_order, {}),
+        rule(grad_weight=lambda call, g: call.grad_weight(g).mT),
+        (lambda *a, stride, **k: conv2d_weight(*a, stride=stride[::-1], **k), WEIGHT),
+        looped_input("strides crosswise"),
+        looped_forward("pads crosswise"),
+    ],
+    "padding-semantics": [
+        (calls.UnfoldedReflection, {}),
+        (calls.SameWithOddCellFirst, {}),
+        looped_forward("pads one side"),
+        looped_input("crops the end"),
+    ],
+    "transposed-roles": [
+        (_unexchanged, TRANSPOSED_WEIGHT),
+        (partial(loops.transposed_grad_weight, bug="roles"), TRANSPOSED_WEIGHT | NUMPY),
+    ],
+    "transposed-inner-call": [
+        (partial(calls.repeated_weight, inner=F.conv_transpose2d), TRANSPOSED_WEIGHT),
+        (_inner_transposed, TRANSPOSED_WEIGHT),
+        (partial(loops.transposed_grad_weight, bug="full convolution"), TRANSPOSED_WEIGHT | NUMPY),
+    ],
+    "argument-order": [
+        (calls.function(_conv2d_order), {}),
+        (_groups_last, TRANSPOSED),
+        (loops.transposed_with_conv2d_order, TRANSPOSED | NUMPY),
+    ],
+    "grad-output-ignored": [
+        rule(grad_weight=lambda call, g: call.grad_weight(torch.ones_like(g))),
+        looped_input("no grad_output"),
+    ],
+    "constant-factor": [
+        (calls.function(grad_weight=lambda *a, **k: 1.001 * conv2d_weight(*a, **k)), {}),
+        looped_input("negated"),
+    ],
+    "assumes-contiguous": [
+        (calls.function(grad_bias=lambda g: g.view(*g.shape[:2], -1).sum((0, 2))), {}),
+        (loops.forward_from_raw_memory, NUMPY),
+    ],
+    "mutates-operand": [(calls.function(grad_bias=_halved_twice), {}), looped_weight("scales in place")],
+}
+
+SECOND_ORDER_LOST = [(calls.function(grad_weight=_detached(conv2d_weight)), {}), (loops.function(), {})]
+
+
+def float32_only(x, w, b, *settings):
+    if x.dtype != torch.float32:
+        raise TypeError("float32 only")
+    return F.conv2d(x, w, b, *settings)
+
+
+def float32_inside(x, w, b, *settings):
+    y = F.conv2d(x.float(), w.float(), None, *settings).to(x.dtype)
+    return y if b is None else y + b[:, None, None]
+
+
+RIGHT = {
+    "F.conv2d": (F.conv2d, {}),
+    "F.conv_transpose2d": (F.conv_transpose2d, TRANSPOSED),
+    "torch's conv2d_input": (conv2d_input, INPUT),
+    "torch's conv2d_weight": (conv2d_weight, WEIGHT),
+    "nn.Conv2d": (torch.nn.Conv2d, {}),
+    "nn.ConvTranspose2d": (torch.nn.ConvTranspose2d, TRANSPOSED),
+    "a reflecting layer": (torch.nn.Conv2d(4, 6, (3, 2), 2, 1, groups=2, padding_mode="reflect"), {}),
+    "a transposed layer": (torch.nn.ConvTranspose2d(3, 2, 3, 2, 1, 1, bias=False), {}),
+    "a subclass around a Function": (calls.ViaFunction, {}),
+    "stock gradients": (calls.function(), {}),
+    "convolutions as gradients": (calls.function(calls.by_transposed, calls.by_convolution), {}),
+    "a flipped kernel": (calls.by_full_convolution, INPUT),
+    "a bias gradient that autograd sums": (calls.function(grad_bias=lambda g: g.sum((2, 3))), {}),
+    "unfold": (calls.unfolded, {}),
+    "index_put": (calls.by_index_put, INPUT),
+    "FFT": (loops.fft_forward, NUMPY),
+    "FFT in float32": (loops.fft_forward, NUMPY | {"dtype": "float32"}),
+    "loops, forward": looped_forward(""),
+    "loops, grad_input": looped_input(""),
+    "loops, grad_weight": looped_weight(""),
+    "loops, transposed": (loops.transposed_grad_weight, TRANSPOSED_WEIGHT | NUMPY),
+    "float32 only": (float32_only, {}),
+    "float32 inside": (float32_inside, {}),
+    "rules": rule(forward=lambda call: F.conv2d(call.input, call.weight, call.bias, **call.settings)),
+}
