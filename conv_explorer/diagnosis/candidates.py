@@ -160,6 +160,8 @@ def function_class(given: Any) -> type[torch.autograd.Function] | None:
 
 def adapt(given: Any, op: str, arrays: str = "torch", device: str = "cpu") -> Candidate:
     """Recognise what kind of candidate `given` is. Raises only if it is none."""
+    if isinstance(given, Candidate):
+        return given
     operator, results = SIGNATURES[choice("op", op, SIGNATURES)]
     is_forward = "output" in results
     if choice("arrays", arrays, ("torch", "numpy")) == "numpy" and is_forward:
@@ -237,7 +239,7 @@ def candidate_results(
     >>> results["output"]
     array([[[[4.]]]])
     """
-    adapted = candidate if isinstance(candidate, Candidate) else adapt(candidate, op)
+    adapted = adapt(candidate, op)
     case = _case_of(SIGNATURES[op][0], input.shape, weight.shape, bias is not None, settings)
     operands = {"input": input, "weight": weight, "grad_output": grad_output}
     operands |= {} if bias is None else {"bias": bias}

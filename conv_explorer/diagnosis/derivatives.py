@@ -22,7 +22,7 @@ class SecondOrder(NamedTuple):
 
 
 def gradcheck_failure(subject: Subject, case: Case) -> str:
-    """Why `gradcheck` fails, or "". It differentiates the candidate's own forward, and runs backward twice."""
+    """Why `gradcheck` fails, or "". Unlike the sweep, it runs the same backward twice."""
     function, leaves, _ = _prepared(subject, case)
     try:
         torch.autograd.gradcheck(function, tuple(leaves.values()), **_OPTIONS)

@@ -93,7 +93,7 @@ class Observation:
     def _readings(
         self, hypothesis: Hypothesis, predicted: np.ndarray | None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The numbers beside a prediction of their shape. A mistake may leave the bias alone, or move it too."""
+        """The numbers beside a prediction of their shape. A mistake may or may not move the bias too."""
         if self.got is None or predicted is None or predicted.shape != self.got.shape:
             return
         bias = self.trial.operands.get("bias") if self.result == "output" else None

@@ -35,7 +35,8 @@ def rounding_hint(trials: Sequence[Trial]) -> list[str]:
         for dtype, tolerance in TOLERANCES.items():
             if worst <= tolerance:
                 return [
-                    f"No error exceeds what rounding to {dtype} leaves. If it computes in that, say dtype={dtype!r}."
+                    f"No error exceeds what rounding to {dtype} leaves. "
+                    f"If it computes in that, say dtype={dtype!r}."
                 ]
     return []
 
@@ -48,7 +49,8 @@ def _call_hints(subject: Subject, trials: Sequence[Trial]) -> list[str]:
         if not any(trial.verdicts[first] in ("values", "shape") for trial in trials):
             other = "numpy" if candidate.arrays == "torch" else "torch"
             hints.append(
-                f"It gave no result at all. Is `op` the signature that it has, and does it want arrays={other!r}?"
+                f"It gave no result at all. Is `op` the signature that it has, "
+                f"and does it want arrays={other!r}?"
             )
     elif first == "output" and sum(first in trial.wrong for trial in trials) > 0.75 * len(trials):
         hints.append(
@@ -58,7 +60,8 @@ def _call_hints(subject: Subject, trials: Sequence[Trial]) -> list[str]:
         refused = [trial.case for trial in trials if trial.verdicts.get("grad_weight") == "raised"]
         if refused and all(any(np.array(case.output_padding) >= case.stride) for case in refused):
             hints.append(
-                "torch.nn.grad.conv2d_weight, with input and grad_output exchanged, refuses an output_padding "
-                "that reaches the stride. conv_explorer.grad.conv_transpose2d_weight takes it."
+                "torch.nn.grad.conv2d_weight, with input and grad_output exchanged, refuses an "
+                "output_padding that reaches the stride. "
+                "conv_explorer.grad.conv_transpose2d_weight takes it."
             )
     return hints

@@ -188,5 +188,6 @@ def _verdict(failure: Failure, candidate: Candidate) -> list[str]:
         return ["assert got.shape == expected.shape and torch.as_tensor(got).isfinite().all()"]
     tolerance = TOLERANCES[trial.precision] * trial.scale(result)
     return [
-        f"torch.testing.assert_close(torch.as_tensor(got).to(expected), expected, rtol=0, atol={tolerance:.1e})"
+        "got = torch.as_tensor(got).to(expected)",
+        f"torch.testing.assert_close(got, expected, rtol=0, atol={tolerance:.1e})",
     ]

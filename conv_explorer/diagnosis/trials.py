@@ -119,7 +119,8 @@ class Trial:
         wrong, cell = self.wrong_cells(result), self.worst_cell(result)
         shown = [f"{float(values[cell]):.6g}" for values in (got, expected)]
         shown = shown if shown[0] != shown[1] else [repr(float(values[cell])) for values in (got, expected)]
-        return f"is wrong in {wrong.sum()} of {wrong.size} cells; {list(cell)} is {shown[0]} instead of {shown[1]}"
+        worst = f"{list(cell)} is {shown[0]} instead of {shown[1]}"
+        return f"is wrong in {wrong.sum()} of {wrong.size} cells; {worst}"
 
     def worst_cell(self, result: str) -> tuple[int, ...]:
         sizes = np.nan_to_num(np.abs(self.errors(result)), nan=np.inf)

@@ -8,6 +8,7 @@ import numpy as np
 from ...diagnosis.candidates import Candidate
 from ...diagnosis.catalogue import MISTAKES
 from ...diagnosis.findings import Failure, Finding, Findings
+from ...diagnosis.recordings import recording
 from ...diagnosis.snippets import snippet
 from ...diagnosis.trials import Trial
 from ...geometry import Shape, choice
@@ -85,7 +86,7 @@ class CheckReport:
             operands.get("bias"),
             grad_output=operands["grad_output"],
             op=trial.case.op,
-            candidate=self._candidate or trial,
+            candidate=self._candidate or recording(trial, self._findings.subject),
             result=result,
             cell=cell or trial.worst_cell(result),
             **trial.case.settings,

@@ -41,8 +41,8 @@ def standing(summary: Summary) -> str:
         return f"right in all {summary.ran} cases"
     if summary.angles is None:
         return "a surrogate of the right shape; it is zero, so it has no angle to the true one"
-    median, least, most = summary.angles
-    return f"a surrogate of the right shape, {median:.1f}° from the true one (median; {least:.1f}° to {most:.1f}°)"
+    median, least, most = (f"{angle:.1f}°" for angle in summary.angles)
+    return f"a surrogate of the right shape, {median} from the true one (median; {least} to {most})"
 
 
 def sections(findings: Findings) -> list[Section]:
