@@ -58,6 +58,12 @@ def grad_bias(grad_output: Any, options: Options) -> Any:
     return call.result(out, 1)
 
 
+def to_host(array: Any) -> np.ndarray:
+    """A NumPy copy of an array of at most four axes, with any strides."""
+    call, view = _Call(Options(), array=array), memory.view_of(array)
+    return call.array(call.copied(view)).copy_to_host()
+
+
 class _Call:
     """The operands of one call, and the steps on them, which all go to one stream."""
 
@@ -96,13 +102,17 @@ class _Call:
     def conjugated(self, view: View) -> View:
         return self._copy(copies.conjugate, view, view.dtype) if view.dtype.kind == "c" else view
 
+    def copied(self, view: View) -> View:
+        """A contiguous copy."""
+        out = self.queue.empty(dense(view.shape), view.dtype)
+        launch.per_cell(self.queue, copies.cast, out.layout.size, _with_axes(view, 4), _with_axes(out, 4))
+        return out
+
     def one_sample(self, view: View) -> View:
         """`view.reshape(1, -1, height, width)`."""
         (n, c, *plane), strides = view.layout
         if n > 1 and strides[0] != c * strides[1]:
-            copy = self.queue.empty(dense(view.shape), view.dtype)
-            launch.per_cell(self.queue, copies.cast, copy.layout.size, view, copy)
-            view = copy
+            view = self.copied(view)
         return view.laid_out(Layout((1, n * c, *plane), view.layout.strides))
 
     def padded(self, conv: Convolution, view: View) -> View:

@@ -104,4 +104,11 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         ]
         if not options["layers"]:
             raise UsageError(f"no layer matches {pattern!r}; they are {', '.join(x.name for x in found)}")
+    if args.suite == "cuda":
+        from ..bench.cuda import device_for
+
+        try:
+            device_for(options["layers"])
+        except RuntimeError as error:
+            raise UsageError(str(error)) from error
     return options

@@ -46,9 +46,11 @@ def as_arrays(input: Any, weight: Any, bias: Any = None, grad_output: Any = None
     optional = {"bias": bias, "grad_output": grad_output}
     given = {"input": input, "weight": weight} | {name: v for name, v in optional.items() if v is not None}
     copies = {}
-    are_tensors = host_of(**given) is not arrays
+    host = host_of(**given)
     for name, operand in given.items():
-        if are_tensors:
+        if hasattr(host, "to_host"):
+            operand = host.to_host(operand)
+        elif host is not arrays:
             is_bfloat16 = str(operand.dtype) == "torch.bfloat16"
             operand = (operand.float() if is_bfloat16 else operand).numpy(force=True)
         if operand.dtype.name not in TOLERANCES:

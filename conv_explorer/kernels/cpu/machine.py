@@ -38,13 +38,17 @@ class Machine(NamedTuple):
         return min(256, self.l1 // 2 // (vectors * self.vector_bytes))
 
 
+def features() -> set[str]:
+    listed = numba.config.CPU_FEATURES
+    if listed is None:
+        listed = binding.get_host_cpu_features().flatten()
+    return {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+
+
 @cache
 def machine() -> Machine:
     """The CPU that Numba compiles for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can narrow it."""
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    present = features()
     if "avx512f" in present:
         vector_bytes, registers = 64, 32
     elif "avx" in present or "avx2" in present:

@@ -1,5 +1,8 @@
 """Whether the CUDA kernels can run in this process, and if not, what to do about it."""
 
+import os
+import subprocess
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -42,6 +45,21 @@ def status() -> Status:
     if not cuda.is_available():
         return Status(None, f"{package} finds the GPU but not the CUDA compiler (libNVVM); run {INSTALL}")
     return Status("gpu", f"{', '.join(names)}, through {package}")
+
+
+def gpu_or_simulator() -> Status:
+    """Switch the simulator on unless the kernels can run on a GPU. For notebooks and lessons.
+
+    Numba chooses when `numba.cuda` is first imported, so another process has to look for the GPU.
+    """
+    if "numba.cuda" not in sys.modules:
+        look = f"from {__name__} import status; raise SystemExit(status().runs_on != 'gpu')"
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if subprocess.run([sys.executable, "-c", look], env=variables, capture_output=True).returncode:
+            os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+            numba.config.reload_config()
+    require()
+    return status()
 
 
 def require() -> None:

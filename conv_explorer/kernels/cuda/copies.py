@@ -24,7 +24,8 @@ def collect(source: Array, out: Array, rows: Array, cols: Array) -> None:
     With one position each, that pads. With all the positions that copy a cell, it is padding's gradient.
     """
     if cuda.grid(1) < out.size:
-        (n, c, i, j), total = cell_of(cuda.grid(1), out.shape), 0
+        n, c, i, j = cell_of(cuda.grid(1), out.shape)
+        total = 0
         for a in range(rows.shape[1]):
             for b in range(cols.shape[1]):
                 if rows[i, a] >= 0 and cols[j, b] >= 0:

@@ -33,6 +33,11 @@ def run(
         if bias is not None:
             launch.per_cell(queue, simple.add_bias, out.layout.size, bias, out)
         return
+    weight = out if primitive == "correlate" else second
+    if 2 * weight.layout.size >= LIMIT:  # a sum over two halves of the batch holds two copies
+        raise RuntimeError(
+            f"the CUDA kernels take a weight of under {LIMIT // 2:,} cells, but got {weight.shape}"
+        )
     layouts = first.layout, second.layout, out.layout
     if prepared := _prepare(primitive, layouts, geometry, bias_stride, out.dtype, queue.multiprocessors):
         _launch(queue, *prepared, first, second, bias or out, out)
@@ -124,8 +129,8 @@ def _halves(batch: View) -> tuple[tuple[int, int], tuple[int, int]]:
     count = batch.shape[0]
     if count == 1:
         raise RuntimeError(
-            f"the CUDA kernels take at most {LIMIT:,} cells in the weight and in one sample of the input or "
-            f"of the output, but got more, with samples of shape {batch.shape[1:]}; cut the image into pieces"
+            f"the CUDA kernels take at most {LIMIT:,} cells in one sample of the input or of the output, "
+            f"but got more from samples of shape {batch.shape[1:]}; cut the image into pieces"
         )
     return (0, count // 2), (count // 2, count)
 

@@ -26,7 +26,8 @@ def gather(x: Array, w: Array, y: Array, geometry: Geometry) -> None:
     rows, cols, groups = geometry
     if cuda.grid(1) < y.size:
         n, m, oh, ow = cell_of(cuda.grid(1), y.shape)
-        first, total = m // (w.shape[0] // groups) * w.shape[1], 0
+        first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
+        total = 0
         for c in range(w.shape[1]):
             for kh in range(rows.kernel):
                 for kw in range(cols.kernel):
@@ -41,7 +42,9 @@ def scatter(y: Array, w: Array, x: Array, geometry: Geometry) -> None:
     rows, cols, groups = geometry
     if cuda.grid(1) < x.size:
         n, channel, ih, iw = cell_of(cuda.grid(1), x.shape)
-        group, c, count, total = channel // w.shape[1], channel % w.shape[1], w.shape[0] // groups, 0
+        group, c = channel // w.shape[1], channel % w.shape[1]
+        count = w.shape[0] // groups  # of y's channels in a group
+        total = 0
         for kh in range(rows.kernel):
             for kw in range(cols.kernel):
                 oh = (ih - position(rows, 0, kh)) // rows.stride
@@ -58,7 +61,8 @@ def correlate(x: Array, y: Array, w: Array, geometry: Geometry) -> None:
     rows, cols, groups = geometry
     if cuda.grid(1) < w.size:
         m, c, kh, kw = cell_of(cuda.grid(1), w.shape)
-        first, total = m // (w.shape[0] // groups) * w.shape[1], 0
+        first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
+        total = 0
         for n in range(y.shape[0]):
             for oh in range(rows.y_size):
                 for ow in range(cols.y_size):

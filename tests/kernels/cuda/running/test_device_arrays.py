@@ -48,6 +48,20 @@ def test_results_can_be_operands_and_keep_channels_last():
     assert result.strides == operands["input"].strides
 
 
+@pytest.mark.parametrize("place", [on_device, np.array])
+def test_the_explorer_takes_its_results_from_the_kernels(place, launched):
+    pytest.importorskip("ipywidgets")
+    case = CASES[0]
+    operands = make_operands(case, "float32")
+    story = ce.explain(
+        **{k: place(v) for k, v in operands.items()}, op=case.op, **case.settings, backend="cuda"
+    )
+    assert_results(
+        case, operands, {name: story.value(name) for name in ("output", "grad_input", "grad_weight")}
+    )
+    assert {"strips", "sums"} <= set(launched)
+
+
 def test_complex_gradients_conjugate_the_other_operand():
     whole = {name: np.round(3 * array) for name, array in make_operands(CASES[1]).items()}
     operands = {name: array * (1 + 0j if name == "grad_output" else 1j) for name, array in whole.items()}

@@ -138,11 +138,13 @@ def test_a_batch_beyond_32_bit_offsets_is_halved(monkeypatch, use, launched):
     assert launched.count("strips") == 6
 
 
-def test_a_sample_beyond_32_bit_offsets_is_refused(monkeypatch, use):
+def test_a_sample_or_a_weight_beyond_32_bit_offsets_is_refused(monkeypatch, use):
     use("default")
     monkeypatch.setattr(primitives, "LIMIT", 50)
     with pytest.raises(RuntimeError, match=r"at most 50 cells.*\(2, 6, 6\)"):
         ce.conv2d(np.ones((2, 2, 6, 6)), np.ones((1, 2, 1, 1)), backend="cuda")
+    with pytest.raises(RuntimeError, match=r"weight of under 25 cells.*\(1, 1, 5, 5\)"):
+        ce.conv2d(np.ones((1, 1, 5, 5)), np.ones((1, 1, 5, 5)), backend="cuda")
 
 
 def test_positions_beyond_32_bits_do_not_wrap_round():

@@ -1,0 +1,161 @@
+"""The three passes of each layer on a GPU, beside torch's cuDNN with TF32 off, as in `docs/cuda.md`.
+
+It imports nothing but torch and Numba, because machines with a GPU often have little else.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numba
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import functional
+from ..kernels.cuda.availability import require, status
+from .layers import Layer, load
+from .timing import columns
+
+FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
+SIDES = ("ours", "torch")
+TOLERANCE = 1e-5
+CALLS, ROUNDS = 10, 3
+SIMULATED_FLOPS = 10**6  # about a minute of the simulator
+
+Job = Callable[[], Tensor]
+
+
+def device_for(layers: Sequence[Layer]) -> str:
+    """Where the operands go. Raises a `RuntimeError` that says why, if the layers can't run."""
+    require()
+    if status().runs_on == "gpu":
+        if not torch.cuda.is_available():
+            raise RuntimeError(f"torch {torch.__version__} can't use the GPU; install a CUDA build of torch")
+        return "cuda"
+    if large := [layer.name for layer in layers if layer.flops > SIMULATED_FLOPS]:
+        raise RuntimeError(
+            f"the simulator takes layers of at most {SIMULATED_FLOPS:,} operations, and {large[0]} has more; "
+            "give smaller ones with --layers"
+        )
+    return "cpu"
+
+
+def run(layers: Sequence[Layer] | None = None) -> dict[str, Any]:
+    """In the simulator the results are verified, and nothing is timed."""
+    layers = layers or load()
+    device = device_for(layers)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        rows = [
+            {"name": layer.name, "family": layer.family, "flops": layer.flops}
+            | {name: _measure(layer, device, memory_format) for name, memory_format in FORMATS.items()}
+            for layer in layers
+        ]
+    versions = {
+        "torch": str(torch.__version__),
+        "cudnn": torch.backends.cudnn.version(),
+        "numba": numba.__version__,
+    }
+    return {"device": status().detail, "timed": device == "cuda", **versions, "layers": rows}
+
+
+def _measure(layer: Layer, device: str, memory_format: torch.memory_format) -> dict[str, Any]:
+    generator = torch.Generator().manual_seed(0)
+    shapes = layer.input, layer.weight, layer.convolution.output_shape
+    operands = [
+        torch.randn(shape, generator=generator).to(device, memory_format=memory_format) for shape in shapes
+    ]
+    theirs = getattr(F, layer.op)
+    expected = {name: job() for name, job in _passes(theirs, layer, *(t.double() for t in operands)).items()}
+    found = {}
+    for side, function in zip(
+        SIDES, (partial(getattr(functional, layer.op), backend="cuda"), theirs), strict=True
+    ):
+        jobs = _passes(function, layer, *operands)
+        errors = [
+            (jobs[name]() - want).abs().max() / want.abs().max().clamp(min=1e-30)
+            for name, want in expected.items()
+        ]
+        error = float(torch.stack(errors).max())
+        if side == "ours" and not error <= TOLERANCE:
+            raise ArithmeticError(
+                f"{layer.name} is off by {error:.1e} from torch in float64, so it is not timed"
+            )
+        found[side] = {"error": error} | (_time(jobs) if device == "cuda" else {})
+    return found
+
+
+def _passes(
+    function: Any, layer: Layer, input: Tensor, weight: Tensor, grad_output: Tensor
+) -> dict[str, Job]:
+    """Each gradient goes through autograd, in a graph that asks for it alone."""
+    forward = partial(function, **layer.settings)
+    x, w = input.detach().requires_grad_(), weight.detach().requires_grad_()
+
+    def gradient(output: Tensor, operand: Tensor) -> Job:
+        return lambda: torch.autograd.grad(output, operand, grad_output, retain_graph=True)[0]
+
+    return {
+        "output": partial(forward, input, weight),
+        "grad_input": gradient(forward(x, weight), x),
+        "grad_weight": gradient(forward(input, w), w),
+    }
+
+
+def _time(jobs: dict[str, Job]) -> dict[str, Any]:
+    """Seconds per pass: on the GPU alone, and by the clock on the wall, where Python's share counts too."""
+    return {
+        kind: {name: statistics.median(clock(job) for _ in range(ROUNDS)) for name, job in jobs.items()}
+        for kind, clock in (("wall", _on_the_wall), ("gpu", _on_the_gpu))
+    }
+
+
+def _on_the_wall(job: Job) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(CALLS):
+        job()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / CALLS
+
+
+def _on_the_gpu(job: Job) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    _keep_busy()
+    start.record()
+    for _ in range(CALLS):
+        job()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000 / CALLS
+
+
+def _keep_busy() -> None:
+    """A trillion operations, so that Python has queued all the calls before the GPU starts on the first."""
+    square = torch.zeros(8192, 8192, device="cuda")
+    torch.mm(square, square)
+
+
+def table(result: dict[str, Any]) -> str:
+    lines = ["{device}; torch {torch}, cuDNN {cudnn}, Numba {numba}".format(**result), ""]
+    if not result["timed"]:
+        errors = (
+            [row["name"], *(f"{row[name]['ours']['error']:.1e}" for name in FORMATS)]
+            for row in result["layers"]
+        )
+        return "\n".join(
+            [*lines, columns([["error", *FORMATS], *errors]), "", "Nothing was timed: there is no GPU."]
+        )
+    for name in FORMATS:
+        rows, speeds = [[name, "ours, µs", "torch, µs", "TFLOP/s", "speed", "on the wall"]], []
+        for row in result["layers"]:
+            gpu, wall = ([sum(row[name][side][kind].values()) for side in SIDES] for kind in ("gpu", "wall"))
+            speeds.append((gpu[1] / gpu[0], wall[1] / wall[0]))
+            figures = (f"{1e6 * seconds:.0f}" for seconds in gpu)
+            rate = f"{row['flops'] / gpu[0] / 1e12:.1f}"
+            rows.append([row["name"], *figures, rate, *(f"{speed:.2f}" for speed in speeds[-1])])
+        means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*speeds, strict=True))
+        lines += [columns([*rows, ["geometric mean", "", "", "", *means]]), ""]
+    return "\n".join([*lines, "Times are of the three passes on the GPU. Speed is torch's time over ours."])

@@ -1,0 +1,103 @@
+"""`scripts/gpu.py`, the benchmark behind it, and `conv-explorer info`."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from conv_explorer.bench import cuda as bench
+from conv_explorer.bench.layers import Layer
+from tests.support import ROOT, environment
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0}
+SIMULATOR = NO_GPU | {"NUMBA_ENABLE_CUDASIM": 1}
+GPU_SCRIPT = ROOT / "scripts" / "gpu.py"
+
+
+def python(*arguments, cwd=None, **variables):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=cwd, env=environment(**variables), capture_output=True, text=True)
+
+
+def without(folder, *packages):
+    """A folder that, on the path, makes these packages fail to import."""
+    for package in packages:
+        (folder / f"{package}.py").write_text(f"raise ModuleNotFoundError('no {package}', name='{package}')")
+    return folder
+
+
+def test_the_gpu_command_tests_and_benchmarks_on_a_bare_machine(tmp_path):
+    absent = "IPython ipywidgets anywidget jupyterlab nbformat platformdirs tqdm yaml PIL matplotlib"
+    layers = tmp_path / "my layers.json"
+    layers.write_text(json.dumps([{"name": "tiny", "input": [1, 2, 4, 3], "weight": [2, 2, 2, 2]}]))
+    options = ["-k", "float16_is_summed", "--layers", layers, "--json", "figures.json"]
+    done = python(
+        GPU_SCRIPT, *options, cwd=tmp_path, PYTHONPATH=without(tmp_path, *absent.split()), **SIMULATOR
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "1 passed" in done.stdout and "Nothing was timed" in done.stdout
+    (row,) = json.loads((tmp_path / "figures.json").read_text())["layers"]
+    assert 0 < row["channels_last"]["ours"]["error"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    "command, variables, cause",
+    [
+        ([GPU_SCRIPT], NO_GPU, "no NVIDIA GPU was found"),
+        (["-m", "conv_explorer", "bench", "--suite", "cuda"], SIMULATOR, "give smaller ones with --layers"),
+    ],
+)
+def test_a_command_that_cannot_run_says_why(command, variables, cause):
+    done = python(*command, **variables)
+    assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_benchmark_reports_time_per_call_and_speed_beside_torch(monkeypatch):
+    """A make-believe GPU, on which each of our passes takes 2 ms and each of torch's 1 ms."""
+    milliseconds = iter([2 * bench.CALLS] * 3 * bench.ROUNDS + [bench.CALLS] * 3 * bench.ROUNDS)
+    event = SimpleNamespace(record=dict, synchronize=dict, elapsed_time=lambda end: next(milliseconds))
+    monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing: event)
+    monkeypatch.setattr(torch.cuda, "synchronize", dict)
+    monkeypatch.setattr(bench, "_keep_busy", dict)
+    jobs = dict.fromkeys(("output", "grad_input", "grad_weight"), dict)
+    timed = {side: bench._time(jobs) for side in bench.SIDES}
+    row = {"name": "layer", "flops": 6e10} | dict.fromkeys(bench.FORMATS, timed)
+    result = {"device": "GPU", "torch": "", "cudnn": "", "numba": "", "timed": True, "layers": [row]}
+    _, _, _, figures, means, *_ = (line.split() for line in bench.table(result).splitlines())
+    assert figures[:5] == ["layer", "6000", "3000", "10.0", "0.50"] and means[2] == "0.50"
+
+
+def test_the_benchmark_times_no_wrong_result(monkeypatch):
+    monkeypatch.setattr(bench.functional, "conv2d", lambda x, w, backend: 1.001 * torch.conv2d(x, w))
+    with pytest.raises(ArithmeticError, match=r"tiny is off by 1\.0e-03"):
+        bench._measure(
+            Layer("tiny", "", "conv2d", (1, 1, 3, 3), (1, 1, 2, 2), {}), "cpu", torch.contiguous_format
+        )
+
+
+def info(**variables):
+    done = python("-m", "conv_explorer", "info", **variables)
+    assert done.returncode == 0, done.stderr
+    return dict(line.split(maxsplit=1) for line in done.stdout.splitlines() if line.startswith("  "))
+
+
+def test_info_shows_the_machine_and_why_cuda_is_unavailable(tmp_path):
+    (tmp_path / "kernel").write_bytes(bytes(300_000))
+    cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+avx2,-avx512f", "NUMBA_NUM_THREADS": 3}
+    rows = info(CONV_EXPLORER_CACHE=tmp_path, **cpu, **NO_GPU)
+    assert (rows["features"], rows["threads"][:2], rows["cache"]) == ("avx2", "3 ", f"{tmp_path} (0.3 MB)")
+    assert all(rows[backend].startswith("available") for backend in ("reference", "cpu", "torch"))
+    assert rows["cuda"].startswith("unavailable: no NVIDIA GPU") and "NUMBA_ENABLE_CUDASIM=1" in rows["cuda"]
+
+
+def test_info_survives_a_broken_installation(tmp_path):
+    variables = {
+        "PYTHONPATH": without(tmp_path, "torch"),
+        "CONV_EXPLORER_CACHE": tmp_path / "torch.py" / "cache",
+    }
+    rows = info(cwd=ROOT, **variables, **SIMULATOR)
+    assert rows["torch"] == "unavailable: ModuleNotFoundError: no torch"
+    assert "not writable" in rows["cache"] and "simulator" in rows["cuda"]
