@@ -28,7 +28,7 @@ def main() -> int:
         parser.exit(2, f"{parser.prog}: error: {error}\n")
     print(f"Running on {status().detail}.", flush=True)
     paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     tests = ["pytest", "-q", "-p", "no:cacheprovider", "-k", args.k, str(ROOT / "tests/kernels/cuda/running")]
     bench = ["conv_explorer", "bench", "--suite", "cuda", *bench_options]
     # The benchmark verifies what it times, so it is worth running even after a failed test.
