@@ -25,7 +25,7 @@ class Story:
     def __init__(self, case: Case, like: Any = None) -> None:
         """Values come back as the kind of thing that `like` is: a tensor, or else an array."""
         self._case = case
-        self._like = None if like is None or isinstance(like, np.ndarray) else like.new_empty(0)
+        self._like = like.new_empty(0) if hasattr(like, "new_empty") else None
 
     def value(self, name: str) -> Any:
         """A whole result by our kernel, or an operand: a tensor if the operands were, else an array."""
