@@ -1,14 +1,12 @@
 """One small, awkward case per operator, and what the tests of this folder share."""
 
-from importlib.util import find_spec
-
 import torch
 
 import conv_explorer as ce
 from tests.cases import Case
 from tests.oracle import make_operands, torch_forward
 
-OUR_BACKENDS = ["reference", *(["cpu"] if find_spec("conv_explorer.kernels.cpu") else [])]
+OUR_BACKENDS = ["reference", "cpu"]
 BACKENDS = [*OUR_BACKENDS, "torch"]
 
 SETTINGS = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
