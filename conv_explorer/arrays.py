@@ -24,16 +24,10 @@ class Options(NamedTuple):
     algorithm: str = "auto"
 
 
-_ALL_OPTIONS = {
-    (backend, algorithm): Options(backend, algorithm) for backend in BACKENDS for algorithm in ALGORITHMS
-}
-
 resolve = recall
 
 
 def parse_options(backend: str, algorithm: str) -> Options:
-    if type(backend) is str and type(algorithm) is str and (backend, algorithm) in _ALL_OPTIONS:
-        return _ALL_OPTIONS[backend, algorithm]
     return Options(choice("backend", backend, BACKENDS), choice("algorithm", algorithm, ALGORITHMS))
 
 

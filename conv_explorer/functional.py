@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from . import arrays
-from .geometry import Convolution, Setting
+from .geometry import Setting
 
 if TYPE_CHECKING:
     from .autograd.rules import Rules
@@ -41,11 +41,8 @@ def conv2d(
     array([[[10., 21.],
             [43., 54.]]])
     """
-    host = host_of(input=input, weight=weight, bias=bias)
-    conv = host.resolve(
-        "conv2d", input.shape, weight.shape, stride, padding, dilation, groups, 0, padding_mode
-    )
-    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm), rules)
+    settings = stride, padding, dilation, groups, 0, padding_mode
+    return _forward("conv2d", input, weight, bias, settings, backend, algorithm, rules)
 
 
 def conv_transpose2d(
@@ -69,22 +66,29 @@ def conv_transpose2d(
     >>> conv_transpose2d(np.array([[[1.0, 2.0]]]), np.array([[[[1.0, 10.0, 100.0]]]]), stride=2)
     array([[[  1.,  10., 102.,  20., 200.]]])
     """
-    host = host_of(input=input, weight=weight, bias=bias)
-    conv = host.resolve(
-        "conv_transpose2d", input.shape, weight.shape, stride, padding, dilation, groups, output_padding
-    )
-    return _forward(host, conv, input, weight, bias, arrays.parse_options(backend, algorithm), rules)
+    settings = stride, padding, dilation, groups, output_padding, "zeros"
+    return _forward("conv_transpose2d", input, weight, bias, settings, backend, algorithm, rules)
 
 
 def _forward(
-    host: ModuleType,
-    conv: Convolution,
+    op: str,
     input: Any,
     weight: Any,
     bias: Any,
-    options: arrays.Options,
+    settings: tuple[Any, ...],
+    backend: str,
+    algorithm: str,
     rules: Any,
 ) -> Any:
+    if rules is None and _kind(input) == "tensor":
+        import conv_explorer.autograd.shortcut as shortcut  # a microsecond quicker than the relative form
+
+        output = shortcut.forward(op, input, weight, bias, (*settings, backend, algorithm))
+        if output is not None:
+            return output
+    host = host_of(input=input, weight=weight, bias=bias)
+    conv = host.resolve(op, input.shape, weight.shape, *settings)
+    options = arrays.parse_options(backend, algorithm)
     if bias is not None:
         conv.check_bias(bias.shape)
     if rules is None:
@@ -105,7 +109,7 @@ def host_of(*, bias: object = None, **operands: object) -> ModuleType:
     if kind == "array":
         return arrays
     if kind == "tensor":
-        import conv_explorer.autograd.tensors as tensors  # a microsecond quicker than the relative form
+        import conv_explorer.autograd.tensors as tensors
 
         return tensors
     if kind == "device array":

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import conv_explorer as ce
+from conv_explorer.autograd import shortcut
 from tests.autograd.examples import BOTH, CASES, CONV, OUR_BACKENDS, REFLECTED, results, tensors, theirs
 from tests.autograd.examples import ours as our_function
 from tests.cases import Case, random_cases
@@ -180,6 +181,13 @@ def test_tensors_come_back_in_the_memory_format_that_torch_picks():
             for layout in (torch.contiguous_format, torch.channels_last):
                 formats = [each["output"].is_contiguous(memory_format=layout) for each in (actual, expected)]
                 assert formats[0] == formats[1], case
+
+
+def test_calls_of_ever_new_shapes_are_not_remembered_for_ever(monkeypatch):
+    monkeypatch.setattr(shortcut, "MOST_REMEMBERED", 4)
+    for width in range(1001, 1011):
+        assert ce.conv2d(torch.ones(1, 1, 1, width), torch.ones(1, 1, 1, 1)).sum() == width
+        assert 1 <= len(shortcut._tasks) <= 4
 
 
 def unaligned(array):

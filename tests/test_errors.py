@@ -53,7 +53,7 @@ def test_a_bad_argument_is_named(op, changes, error, message, zeros):
 
 @pytest.mark.parametrize("equal", [True, 1.0, (True, True), (1, 1.0)])
 def test_a_remembered_call_does_not_let_an_equal_value_of_another_type_through(equal, zeros):
-    input, weight = zeros((1, 3, 3)), zeros((1, 1, 1, 1))
+    input, weight = zeros((1, 1, 3, 3)), zeros((1, 1, 1, 1))
     for valid in (1, (1, 1)):
         ce.conv2d(input, weight, stride=valid)
     with pytest.raises(TypeError, match="stride"):
@@ -62,9 +62,9 @@ def test_a_remembered_call_does_not_let_an_equal_value_of_another_type_through(e
 
 def test_a_setting_that_changes_in_place_is_read_again(zeros):
     for stride in (torch.tensor([1]), [1]):
-        assert ce.conv2d(zeros((1, 4, 4)), zeros((1, 1, 1, 1)), stride=stride).shape == (1, 4, 4)
+        assert ce.conv2d(zeros((1, 1, 4, 4)), zeros((1, 1, 1, 1)), stride=stride).shape == (1, 1, 4, 4)
         stride[0] = 2
-        assert ce.conv2d(zeros((1, 4, 4)), zeros((1, 1, 1, 1)), stride=stride).shape == (1, 2, 2)
+        assert ce.conv2d(zeros((1, 1, 4, 4)), zeros((1, 1, 1, 1)), stride=stride).shape == (1, 1, 2, 2)
 
 
 @pytest.mark.parametrize(("op", "expected"), [("conv2d", "2, 4, 3, 4"), ("conv_transpose2d", "2, 4, 7, 8")])
@@ -99,12 +99,16 @@ ARRAY, TENSOR = np.zeros((1, 1, 1, 1), "float32"), torch.zeros(1, 1, 1, 1)
         ((TENSOR, TENSOR, TENSOR[0, 0, 0].bfloat16()), RuntimeError, "bias is bfloat16"),
         ((ARRAY.astype("int32"),) * 2, NotImplementedError, "input has dtype int32"),
         ((ARRAY.astype(object),) * 2, NotImplementedError, "input has dtype object"),
+        ((TENSOR, TENSOR.double()), RuntimeError, "weight is float64"),
+        ((TENSOR, TENSOR, torch.zeros(2)), RuntimeError, "bias must have shape"),
+        ((TENSOR, None), TypeError, "weight is of type NoneType"),
         ((TENSOR.bool(),) * 2, NotImplementedError, "input has dtype bool"),
         ((TENSOR, TENSOR.to("meta")), RuntimeError, "input is on cpu, weight is on meta"),
         ((TENSOR.to_sparse(), TENSOR), RuntimeError, "input must be a dense tensor"),
     ],
 )
 def test_operands_that_cannot_meet_are_named(operands, error, message):
+    ce.conv2d(TENSOR, TENSOR), ce.conv2d(TENSOR, TENSOR, TENSOR[0, 0, 0])  # valid, and now remembered
     with pytest.raises(error, match=message):
         ce.conv2d(*operands)
 

@@ -2,6 +2,7 @@
 
 ruled       a call under a user's `rules`, each of which is handed a `call`
 saving      what such a call keeps for its backward
+shortcut    a stock forward that was validated before
 tensors     the operators and their gradients, as `arrays` offers them for NumPy
 primitives  the primitives as registered operators, with their derivatives
 batching    what `vmap` does to them

@@ -31,15 +31,17 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
     """One primitive on valid 4-D operands, plus `bias` per channel of the result."""
     if task.options.backend == "torch":
         return aten.run(task, first, second, bias)
-    if not private.is_plain(first, second, bias):
-        if torch.jit.is_tracing():
-            raise NotImplementedError(
-                "torch.jit.trace can't record conv_explorer's kernels; use torch.export"
-            )
-        rows, cols, groups = task.geometry
-        return OPERATORS[task.primitive](
-            first, second, bias, [*rows], [*cols], groups, *task.options, task.channels_last
-        )
+    if private.is_plain(first, second, bias):
+        return apply_plain(task, first, second, bias)
+    if torch.jit.is_tracing():
+        raise NotImplementedError("torch.jit.trace can't record conv_explorer's kernels; use torch.export")
+    rows, cols, groups = task.geometry
+    settings = [*rows], [*cols], groups, *task.options, task.channels_last
+    return OPERATORS[task.primitive](first, second, bias, *settings)
+
+
+def apply_plain(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
+    """`apply`, around the dispatcher. Only for tensors that pass `private.is_plain`."""
     if torch.is_grad_enabled() and (
         first.requires_grad or second.requires_grad or (bias is not None and bias.requires_grad)
     ):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..algebra import OPERATORS
 from .axes import Axis, Geometry
-from .settings import PADDING_MODES, Pair, Shape, choice, entries, integer, pair
+from .settings import PADDING_MODES, Pair, Shape, are_literal, choice, entries, integer, pair
 
 AXIS_NAMES = ("height", "width")
 
@@ -131,17 +131,8 @@ _remembered = lru_cache(maxsize=1024)(resolve)
 
 
 def recall(op: str, input_shape: Shape, weight_shape: Shape, *settings: Any) -> Convolution:
-    """`resolve`, from memory for a call that is spelt in plain ints and strings.
-
-    Nothing else may be a key: True and 1.0 equal 1 but are refused, and a tensor can change.
-    """
-    for value in settings:
-        kind = type(value)
-        if kind is int or kind is str:
-            continue
-        if kind is not tuple or len(value) != 2 or type(value[0]) is not int or type(value[1]) is not int:
-            break
-    else:
+    """`resolve`, from memory for a call whose settings are literal."""
+    if are_literal(settings):
         try:
             return _remembered(op, input_shape, weight_shape, *settings)
         except TypeError:

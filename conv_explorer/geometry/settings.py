@@ -54,6 +54,23 @@ def pair(name: str, value: Any, minimum: int) -> Pair:
     return numbers[0], numbers[-1]
 
 
+def are_literal(settings: tuple[Any, ...]) -> bool:
+    """Whether each is an int, a string or a tuple of two ints, so that together they can key a cache.
+
+    Nothing else can: True and 1.0 equal 1 but are refused, and a tensor may change.
+
+    >>> are_literal((2, (1, 1), "same")), are_literal((2, (1, True)))
+    (True, False)
+    """
+    for value in settings:
+        kind = type(value)
+        if kind is int or kind is str:
+            continue
+        if kind is not tuple or len(value) != 2 or type(value[0]) is not int or type(value[1]) is not int:
+            return False
+    return True
+
+
 def shape(name: str, value: Any) -> Shape:
     """A size that the user spelt out, such as `input_size`."""
     if not isinstance(value, (tuple, list)):
