@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from .outcomes import Absent
 from .sketches import EVERYDAY
 from .space import Space
 from .trials import TOLERANCES, Subject, Trial
+
+_REFUSALS = ("TypeError", "AssertionError")
 
 
 def calibrated(candidate: Candidate, space: Space, dtype: str | None) -> Candidate:
@@ -43,38 +46,42 @@ def _produced(trial: Trial) -> list[str]:
 
 
 def _best_spelling(candidate: Candidate, cases: Sequence[Case]) -> tuple[Candidate, list[Trial]]:
-    pairs = frozenset(PAIRS) & (
-        candidate.binding.takes | {"kernel_size" * (candidate.kind == "module class")}
-    )
-    singles = [frozenset({name}) for name in sorted(pairs)]
-    runs = []
-    for ints in dict.fromkeys([frozenset(), *singles, *(pairs - single for single in singles), pairs]):
-        way = replace(candidate, ints=ints)
-        precision = "float32" if way.dtype == "float64" else way.dtype
-        runs.append((way, [Subject(way, precision).trial(case) for case in cases]))
-        if not any(
-            isinstance(got, Absent) for trial in runs[-1][1] for got in trial.outcome.results.values()
-        ):
-            break
-    return max(runs, key=lambda run: sum(len(_produced(trial)) for trial in run[1]))
+    """The way with the fewest ints among those that give the most results."""
+    names = candidate.binding.takes | ({"kernel_size"} if candidate.kind == "module class" else set())
+    pairs = names.intersection(PAIRS)
+    precision = "float32" if candidate.dtype == "float64" else candidate.dtype
+
+    @cache
+    def trials(ints: frozenset[str]) -> list[Trial]:
+        return [Subject(replace(candidate, ints=ints), precision).trial(case) for case in cases]
+
+    def score(ints: frozenset[str]) -> tuple[int, int]:
+        return sum(len(_produced(trial)) for trial in trials(ints)), -len(ints)
+
+    ways = [frozenset[str]()]
+    absent = [
+        got for trial in trials(ways[0]) for got in trial.outcome.results.values() if isinstance(got, Absent)
+    ]
+    if absent:
+        ways.append(frozenset(pairs))
+        refused = any(got.kind == "unsupported" or got.reason.startswith(_REFUSALS) for got in absent)
+        if refused or score(ways[1]) > score(ways[0]):
+            ways += [frozenset(some) for name in sorted(pairs) for some in ({name}, pairs - {name})]
+    best = max(ways, key=score)
+    return replace(candidate, ints=best), trials(best)
 
 
 def works_in_float32(subject: Subject, trials: Sequence[Trial]) -> bool:
     """Whether a candidate that takes float64 rounds to float32 inside, as against being slightly wrong."""
-    rough = [
-        (trial, result)
-        for trial in trials
-        for result, verdict in trial.verdicts.items()
-        if verdict == "values"
-        and np.abs(trial.errors(result)).max() <= TOLERANCES["float32"] * trial.scale(result)
+    inexact = [
+        (trial, result) for trial in trials for result in trial.wrong if trial.verdicts[result] == "values"
     ]
-    if not rough:
-        return False
-    # Either its results are float32 numbers, or it is exact where float32 is: on small integers.
-    for trial, result in rough:
-        got = trial.outcome.results[result]
-        if np.array_equal(got, np.asarray(got, np.float32)):
+    # Either it returns float32 numbers, which sums of float64 operands don't come to by chance,
+    for trial, result in inexact:
+        got = np.asarray(trial.values(result))
+        if np.array_equal(got, got.astype(np.float32)) and not np.array_equal(got, got.astype(np.float16)):
             return True
-    return all(
-        result not in subject.trial(replace(trial.case, integers=True)).wrong for trial, result in rough[:4]
-    )
+    # or it is near, and exact where float32 is: on small integers.
+    near = [(t, result) for t, result in inexact if result not in replace(t, precision="float32").wrong][:4]
+    exact = (result not in subject.trial(replace(t.case, integers=True)).wrong for t, result in near)
+    return bool(near) and all(exact)

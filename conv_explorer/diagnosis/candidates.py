@@ -196,6 +196,10 @@ def adapt(given: Any, op: str, arrays: str = "torch", device: str = "cpu") -> Ca
 
 
 def _kind_of(given: Any) -> str:
+    if isinstance(given, torch.jit.ScriptModule):
+        raise TypeError(
+            "a scripted module's parameters can't be replaced; check the module that it was made from"
+        )
     if isinstance(given, torch.nn.Module):
         return "module" if any(True for _ in given.parameters()) else "function"
     made = given.func if isinstance(given, partial) else given

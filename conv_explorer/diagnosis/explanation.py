@@ -47,7 +47,6 @@ class Explanation:
     hypothesis: Hypothesis = ()
     rivals: list[Hypothesis] = field(default_factory=list)  # they reproduce the same numbers
     family: Callable[[Case], bool] = FAMILIES[0]  # the cases that it claims to explain
-    inherited: bool = False  # it is the output's hypothesis, which autograd carried into this gradient
 
     @property
     def values(self) -> list[Observation]:
@@ -73,7 +72,9 @@ def explain_trials(trials: Sequence[Trial]) -> dict[str, Explanation]:
     for result in RESULTS:
         if any(result in trial.wrong for trial in trials):
             reached = [t for t in trials if t.verdicts.get(result) in ("right", "values", "shape", "raised")]
-            observations = [Observation(trial, result) for trial in reached]
+            observations = [
+                Observation(trial, result) for trial in reached if not trial.follows_from_output(result)
+            ]
             explanations[result] = _of_values(observations, explanations)
     for result in explanations:
         _cover_errors(result, explanations)
@@ -82,17 +83,18 @@ def explain_trials(trials: Sequence[Trial]) -> dict[str, Explanation]:
 
 def established(explanations: dict[str, Explanation]) -> dict[str, Explanation]:
     """The same, less each model that too few cases bear out."""
-    kept = {}
-    for result, lead in explanations.items():
+
+    def counts(seen: Observation, lead: Explanation) -> bool:
         # With one tap or one window, different mistakes coincide. That is too little for a partial claim.
-        counts = _is_roomy if lead.family not in FAMILIES[:2] else FAMILIES[0]
-        support = {
-            model: sum(counts(seen.trial.case) for seen in lead.support(model)) for model in lead.hypothesis
-        }
-        kept[result] = replace(
-            lead, hypothesis=tuple(model for model in support if support[model] >= SEVERAL)
+        case = seen.trial.case
+        return lead.family in FAMILIES[:2] or bool(seen.error) or (_is_roomy(case) and lead.family(case))
+
+    def borne_out(lead: Explanation) -> Hypothesis:
+        return tuple(
+            m for m in lead.hypothesis if sum(counts(seen, lead) for seen in lead.support(m)) >= SEVERAL
         )
-    return kept
+
+    return {result: replace(lead, hypothesis=borne_out(lead)) for result, lead in explanations.items()}
 
 
 def is_accounted_for(seen: Observation, explanations: dict[str, Explanation]) -> bool:
@@ -113,11 +115,7 @@ def _models(observations: list[Observation]) -> list[Model]:
 def _of_values(observations: list[Observation], earlier: dict[str, Explanation]) -> Explanation:
     if not observations or observations[0].result in observations[0].trial.surrogate:
         return Explanation(observations)
-    result, models = observations[0].result, _models(observations)
-    forward = earlier["output"].hypothesis if "output" in earlier and result != "grad_bias" else ()
-    inherited = Explanation(observations, forward, inherited=True)
-    if forward and _holds(inherited):
-        return inherited
+    models = _models(observations)
     searched = None
     for family in FAMILIES:
         lead = Explanation(observations, family=family)
@@ -152,7 +150,7 @@ def _holds(lead: Explanation) -> bool:
     numbers = [seen for seen in lead.observations if seen.got is not None]
     if any(not seen.is_explained_by(lead.hypothesis) and lead.family(seen.trial.case) for seen in numbers):
         return False
-    return any(not seen.right and seen.is_explained_by(lead.hypothesis) for seen in numbers)
+    return any(not seen.right and lead.family(seen.trial.case) for seen in numbers)
 
 
 def _best(lead: Explanation, found: list[Hypothesis], earlier: dict[str, Explanation]) -> Explanation:

@@ -1,7 +1,7 @@
 """What a check found, as data, and how it follows from the trials."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class Summary:
     wrong: int = 0
     unexplained: int = 0  # of those that are wrong, by the mistakes that were named
     hidden: int = 0  # further cases, in which backward raised on account of another gradient
+    follows_output: bool = False  # it is the true gradient of a wrong output
     trigger: str = ""
     location: str = ""
     example: Trial | None = None  # a failing trial that shows the fault well
@@ -113,6 +114,10 @@ def _summary(result: str, trials: list[Trial], explanations: dict[str, Explanati
     explained = {id(seen.trial) for seen in observations if is_accounted_for(seen, explanations)}
     # What a backward didn't return is missing on that account.
     explained |= {id(t) for t in failing if t.outcome.miscount and t.verdicts[result] == "missing"}
+    following = {id(trial) for trial in failing if trial.follows_from_output(result)}
+    if len(following) == len(failing):
+        return replace(summary, follows_output=True)
+    explained |= following
     unexplained = [trial for trial in failing if id(trial) not in explained]
     summary.unexplained = len(unexplained)
     summary.example = min(unexplained or failing, key=lambda trial: _obscurity(trial, result))
@@ -150,8 +155,7 @@ def _named(explanations: dict[str, Explanation]) -> list[Finding]:
         rivals = [name_of(model) for rival in explanation.rivals for model in rival]
         for model in explanation.hypothesis:
             name = name_of(model)
-            detail = "It follows from the wrong output" if explanation.inherited else model.detail
-            details.setdefault(name, {}).setdefault(result, []).append(detail)
+            details.setdefault(name, {}).setdefault(result, []).append(model.detail)
             support.setdefault(name, {}).update(
                 {id(s.trial): not s.error for s in explanation.support(model)}
             )

@@ -1,13 +1,15 @@
 """A user's module as a function of its input, weight and bias."""
 
 import copy
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import torch
 
-from ..geometry.settings import pair
 from .cases import DEFAULTS
 from .signatures import SPELLINGS
+from .space import parse_choice
 
 
 def private_copy(module: torch.nn.Module) -> torch.nn.Module:
@@ -48,17 +50,19 @@ def is_transposed(module: torch.nn.Module) -> bool:
 
 
 def settings_of(module: torch.nn.Module) -> dict[str, Any]:
-    """The settings that the module's attributes state. The outermost module has the last word."""
+    """The settings stated by the module that holds the weight, or else by the modules around it."""
     names = parameter_names(module)
     found = {"weight_size": tuple(module.get_parameter(names["weight"]).shape), "bias": "bias" in names}
-    for part in reversed(list(module.modules())):
-        for name, default in DEFAULTS.items():
+    path = names["weight"].split(".")
+    for depth in range(len(path)):
+        own = vars(module.get_submodule(".".join(path[:depth])))
+        dicts = [value for key, value in own.items() if isinstance(value, dict) and not key.startswith("_")]
+        for attributes, name in product([*dicts, own], DEFAULTS):
             for spelling in reversed(SPELLINGS[name]):
-                value = vars(part).get(spelling)
-                if isinstance(value, (int, tuple, list)) and isinstance(default, tuple):
-                    found[name] = pair(name, value, 0)
-                elif isinstance(value, (int, str)):
-                    found[name] = value
+                with suppress(
+                    KeyError, TypeError, ValueError, RuntimeError
+                ):  # an attribute that means something else
+                    found[name] = parse_choice("conv2d", name, attributes[spelling])
     return found
 
 

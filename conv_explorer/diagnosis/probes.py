@@ -17,13 +17,23 @@ Probe: TypeAlias = Callable[[Case], Trial | None]
 
 def varied(trials: Sequence[Trial]) -> list[Case]:
     """A few cases that ran through and take different paths: padding, say, often makes a contiguous copy."""
-    chosen: dict[tuple[bool, ...], Case] = {}
-    for trial in sorted(trials, key=lambda t: -sum(n > 1 for shape in t.case.shapes.values() for n in shape)):
+
+    def plainness(trial: Trial) -> tuple[int, int]:
+        """An axis of size 1 has no layout to get wrong."""
+        case = trial.case
+        return sum(size == 1 for shape in case.shapes.values() for size in shape) + (
+            not case.bias
+        ), case.terms
+
+    chosen: dict[str, Case] = {}
+    for trial in sorted(trials, key=plainness):
         if set(trial.verdicts.values()) <= {"right", "values"}:
             case = trial.case
-            path = ("padding" in case.settings, case.groups > 1, case.weight_size[2:] == (1, 1))
-            chosen.setdefault(path, case)
-    return list(chosen.values())[: 5 if all(case.terms < 10**7 for case in chosen.values()) else 1]
+            paths = {"pointwise": case.weight_size[2:] == (1, 1), "grouped": case.groups > 1}
+            paths |= {"padded": "padding" in case.settings, "plain": True}
+            chosen.setdefault(next(path for path in paths if paths[path]), case)
+    cases = list(chosen.values())
+    return cases if all(case.terms < 10**7 for case in cases) else cases[:1]
 
 
 def first_failure(probes: Sequence[Probe], cases: Sequence[Case]) -> tuple[Probe, Trial] | None:

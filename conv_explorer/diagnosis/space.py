@@ -130,13 +130,13 @@ def parse_choices(op: str, settings: Mapping[str, Any] | None) -> dict[str, list
         if name in ("input_size", "weight_size") and not isinstance(values[0], (tuple, list)):
             values = [given]
         try:
-            choices[name] = [_parsed(op, name, value) for value in values]
+            choices[name] = [parse_choice(op, name, value) for value in values]
         except RuntimeError as error:
             raise ValueError(str(error)) from None
     return choices
 
 
-def _parsed(op: str, name: str, value: Any) -> Any:
+def parse_choice(op: str, name: str, value: Any) -> Any:
     if name == "bias":
         if not isinstance(value, bool):
             raise TypeError(f"bias must be True or False, but got {value!r}")

@@ -98,6 +98,25 @@ class Trial:
     def supported(self) -> bool:
         return "unsupported" not in self.verdicts.values()
 
+    def follows_from_output(self, result: str) -> bool:
+        """Whether a wrong gradient is the true gradient of the candidate's wrong output.
+
+        The output is linear in the input, so <output, g> = <input, grad_input> + <bias, grad_bias>, and
+        likewise in the weight.
+        """
+        if result == "output" or self.verdicts.get("output") != "values" or self.verdicts[result] != "values":
+            return False
+        names = ["input" if result == "grad_bias" else result.removeprefix("grad_")] + [
+            "bias"
+        ] * self.case.bias
+        pairs = [(self.values(f"grad_{name}"), self.operands[name]) for name in names]
+        pairs.append((self.values("output"), -self.operands["grad_output"]))
+        products = [(got * operand).ravel() for got, operand in pairs if got is not None]
+        terms = np.concatenate(products)
+        return len(products) == len(pairs) and abs(terms.sum()) <= TOLERANCES[
+            self.precision
+        ] * np.linalg.norm(terms)
+
     def shares_error(self, result: str) -> list[str]:
         """The other results that were stopped by the same error."""
         results = self.outcome.results

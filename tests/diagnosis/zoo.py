@@ -1,4 +1,4 @@
-"""Implementations with known faults, and right ones. Each entry is a candidate and the keywords of `check`."""
+"""Implementations with known faults, and right ones. Each is a candidate and the keywords of `check`."""
 
 from functools import partial
 

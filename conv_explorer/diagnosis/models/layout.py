@@ -5,6 +5,7 @@ from itertools import permutations, product
 
 import numpy as np
 
+from ...geometry import Shape
 from ..sums import Sum
 from . import Compute, Model, rearranging
 
@@ -14,28 +15,44 @@ KERNEL_FLIP = [Model("The kernel is applied turned by 180 degrees", _turned, "pl
 WEIGHT_GRAD_FLIPPED = [Model("Both kernel axes run backwards", _turned, "plane", ["correlate"])]
 
 
-def _plane_moved(side: str, how: str, s: Sum, inner: Compute) -> np.ndarray:
-    def move(array: np.ndarray, s: Sum) -> np.ndarray:
-        n, c, rows, cols = array.shape
-        if how == "is read column by column":
-            return array.reshape(n, c, cols, rows).mT
-        return array.mT if how == "is transposed" else array.mT.reshape(array.shape)
+def _transposed(side: str, s: Sum, inner: Compute) -> np.ndarray:
+    if side == s.filled:
+        s = s._replace(seen=_crosswise(s.seen), shape=_crosswise(s.shape) if s.strict else s.shape)
+    return rearranging(side, lambda array, s: array.mT)(s, inner)
 
-    if side == s.filled and how == "is transposed":
-        s = s._replace(seen=s.seen[:2] + s.seen[:1:-1])
-        if s.strict and s.shape[2] != s.shape[3]:
-            s = s._replace(shape=s.shape[:2] + s.shape[:1:-1])
-    return rearranging(side, move)(s, inner)
+
+def _sized_crosswise(side: str, reshaped: bool, s: Sum, inner: Compute) -> np.ndarray:
+    if side != s.filled:
+        return rearranging(side, lambda array, s: array.reshape(_crosswise(array.shape)))(s, inner)
+    result = inner(s._replace(shape=_crosswise(s.shape), seen=_crosswise(s.shape)))
+    return result.reshape(_crosswise(result.shape)) if reshaped else result
+
+
+def _folded_crosswise(s: Sum, inner: Compute) -> np.ndarray:
+    """`F.fold` takes the windows as one list, and lays them out to suit the size that it is told."""
+    spans = [s.dilation[a] * (s.w.shape[2 + a] - 1) + 1 for a in (0, 1)]
+    counts = [(s.shape[3 - a] + s.padding[a] + s.after[a] - spans[a]) // s.stride[a] + 1 for a in (0, 1)]
+    return _sized_crosswise("x", False, s._replace(y=s.y.reshape(*s.y.shape[:2], *counts)), inner)
+
+
+def _crosswise(shape: Shape) -> Shape:
+    return shape[:2] + shape[:1:-1]
 
 
 PLANES_TRANSPOSED = [
-    Model(f"{what} {how}", partial(_plane_moved, side, how), "plane", part=side)
-    for side, what in {
-        "w": "The kernel",
-        "x": "The plane under the kernel",
-        "y": "The plane of windows",
+    Model(f"{what} {how}", step, "plane", part=side)
+    for side, what in {"w": "The kernel", "x": "The large plane", "y": "The plane of windows"}.items()
+    for how, step in {
+        "is transposed": partial(_transposed, side),
+        "is read column by column": rearranging(side, lambda a, s: a.reshape(_crosswise(a.shape)).mT),
+        "is written column by column": rearranging(side, lambda a, s: a.mT.reshape(a.shape)),
+        "is taken to have its width for its height": partial(_sized_crosswise, side, True),
+        "is made with its width for its height": partial(_sized_crosswise, side, False),
     }.items()
-    for how in ("is transposed", "is read column by column", "is written column by column")
+] + [
+    Model(
+        "The windows are folded into a plane of (width, height)", _folded_crosswise, "plane", ["scatter"], "x"
+    )
 ]
 
 

@@ -29,6 +29,8 @@ def headline(findings: Findings) -> str:
 
 def standing(summary: Summary) -> str:
     """How one result fared, in a line."""
+    if summary.follows_output:
+        return f"wrong in {summary.wrong} of {summary.ran} cases, but only because the output is"
     if summary.wrong:
         count = f"all {summary.ran}" if summary.wrong == summary.ran else f"{summary.wrong} of {summary.ran}"
         return (
