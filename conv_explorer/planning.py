@@ -108,7 +108,7 @@ def _pass(primitive: str, found: list[Choice]) -> Pass:
     details = (
         f"{best.workers} thread{'s' * (best.workers > 1)}; {scheme.lanes}-lane vectors; "
         f"slabs of {best.slab.groups} x {best.slab.width} channels; "
-        f"blocks of {best.sites} {'tiles' if scheme.pixels(False) > 1 else 'pixels'}; "
+        f"blocks of {best.sites * scheme.pixels(False)} pixels; "
         f"{program.scratch_size / 1e6:.2f} MB of scratch"
     )
     rejected: dict[str, float] = {}

@@ -40,7 +40,9 @@ class Ladder:
         self.x = rng.standard_normal((batch, channels, size, size), np.float32)
         self.w = rng.standard_normal((channels, channels, 3, 3), np.float32)
         self.geometry = resolve("conv2d", self.x.shape, self.w.shape, padding=1).geometry
-        self.expected = F.conv2d(*(torch.from_numpy(a).double() for a in (self.x, self.w)), padding=1).numpy()
+        self.expected = F.conv2d(
+            torch.tensor(self.x).double(), torch.tensor(self.w).double(), padding=1
+        ).numpy()
         self.flops = 2 * self.expected.size * self.w[0].size  # of a direct algorithm
         self.size = 2 * self.x.nbytes + self.w.nbytes
         self.rungs: dict[str, Rung] = {}

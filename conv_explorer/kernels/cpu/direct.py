@@ -82,9 +82,12 @@ class Direct(Scheme):
     def usable(self, strides: Strides, whole_vectors: bool) -> bool:
         """Whether the micro-kernel can work on the tensor itself."""
         p = self.problem
-        if not whole_vectors or (strides.group if self.lanewise else strides.channel) != p.item:
-            return False
-        if p.correlating and strides.col % (2 * LINE) == 0:  # its long columns would evict each other
+        along = strides.group if self.lanewise else strides.channel
+        crowded = p.correlating and strides.col % (2 * LINE) == 0  # a column's lines evict each other
+        by_pixel = along == p.item and whole_vectors and not crowded
+        # Correlate's source may as well be contiguous: each row of a tile then reads along one plane.
+        by_plane = p.correlating and strides is p.x and strides.col == p.item and not self.lanewise
+        if not (by_pixel or by_plane):
             return False
         if strides is p.y:
             return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
@@ -115,18 +118,9 @@ class Direct(Scheme):
             sides.append(self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch))
             pixels.append(pixel or Pixel(strides.col, strides.group, strides.channel))
         packings, products = self.products(slab, weights, self.taps(*sides), pixels, tables)
-        return Stage(
-            source=tables.add(sides[:1]),
-            other=tables.add(sides[1:]),
-            packings=tables.add(packings),
-            weight_transforms=tables.add([]),
-            products=tables.add(products),
-            by_columns=False,
-            zeroed=p.scattering,
-            dirty=scratch.size if self.along(p, slab) % self.lanes else 0,
-            sums=weights,
-            sums_size=size,
-        )
+        dirty = scratch.size if self.along(p, slab) % self.lanes else 0
+        stage = tables.stage(sides[0], sides[1], packings, products)
+        return stage._replace(zeroed=p.scattering, dirty=dirty, sums=weights, sums_size=size)
 
     def taps(self, source: Side, other: Side) -> list[Taps]:
         p = self.problem

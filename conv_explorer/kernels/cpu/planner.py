@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .direct import Direct
 from .machine import Machine
 from .patches import ceil_div, cut_for_reading, cut_for_writing
+from .planar import PlanarDepthwise, PlanarPointwise
 from .problem import Problem
 from .scatters import KernelRows, Phases
 from .scheme import Cost, Scheme, Slab, Tiling
@@ -28,7 +29,7 @@ class Choice(NamedTuple):
 
 
 def choices(problem: Problem, machine: Machine, threads: int, exact: bool) -> list[Choice]:
-    """The best way to run each algorithm that applies, the cheapest first. `exact` rules out Winograd."""
+    """The best way to run each algorithm that applies, the cheapest first. If `exact`, none smears."""
     views = [problem]
     if problem.rows.stride == problem.cols.stride == 1:
         views.append(problem.mirrored())
@@ -53,9 +54,13 @@ def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
         schemes += [Phases(p, machine, lanewise) for lanewise in directions]
     if KernelRows.applies(p):
         schemes.append(KernelRows(p, machine))
-    if not exact and Winograd.applies(p):
+    if PlanarPointwise.applies(p):
+        schemes += [PlanarPointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
+    if PlanarDepthwise.applies(p, machine):
+        schemes.append(PlanarDepthwise(p, machine))
+    if Winograd.applies(p):
         schemes.append(Winograd(p, machine))
-    return schemes
+    return [scheme for scheme in schemes if not (exact and scheme.smears)]
 
 
 def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
@@ -77,7 +82,10 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     )
     options = []
     for workers in {1, threads}:
-        for splits in {1, min(workers // gcd(workers, slabs), ceil_div(sites, 8))}:
+        for splits in {
+            1,
+            min(workers // gcd(workers, slabs), ceil_div(sites * scheme.uses_per_site, 8), sites),
+        }:
             partial_results = (splits - 1) * p.weight_bytes if p.correlating else 0
             if partial_results > MEMORY // 2 + p.weight_bytes:
                 continue
@@ -112,9 +120,9 @@ def _reading_cycles(size: int, machine: Machine) -> float:
 def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
     """A block should stay in L2, but it must be large enough to be worth reading the weights for."""
     l2 = scheme.machine.l2
-    block = max(l2 // 2 // cost.site_bytes, 12)
+    block = max(l2 // 2 // cost.site_bytes, ceil_div(12, scheme.uses_per_site))
     if cost.weight_bytes > l2 // 4:
-        worthwhile = 64 if scheme.problem.correlating else 48
+        worthwhile = ceil_div(64 if scheme.problem.correlating else 48, scheme.uses_per_site)
         block = sites if sites <= 2 * worthwhile else max(block, worthwhile)
     return max(min(block, sites, MEMORY // (threads * cost.site_bytes)), 1)
 

@@ -34,7 +34,7 @@ def assemble(choice: Choice) -> Program:
     p, (source, other) = scheme.problem, scheme.problem.sides
     ranges = _patch_ranges(choice, tiling)
     blocks = max(ceil_div(stop - first, tiling.block) for first, stop in ranges)
-    sums_per_block = ceil_div(tiling.sites, 128)
+    sums_per_block = ceil_div(tiling.sites * scheme.uses_per_site, 128)
     period = blocks if blocks * sums_per_block <= LONGEST_SUM else max(isqrt(blocks // sums_per_block), 1)
 
     bias_group, bias_channel = p.bias or (0, 0)
@@ -70,7 +70,7 @@ def assemble(choice: Choice) -> Program:
         parts,
         out_size,
         p.item,
-        *_movers(p.item, scheme.machine)[1:],
+        *_movers(p.item, scheme.machine)[1],
     )
     return Program(
         driver.entry(), tables.add([program]), workers, workers * scratch_size + partial_results, tables
@@ -108,11 +108,12 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
 
 
 @cache
-def _movers(item: int, machine: Machine) -> tuple[Tables, int, int, int, int]:
-    """The last four fields of a Program, behind the tables that keep them alive."""
+def _movers(item: int, machine: Machine) -> tuple[Tables, list[int]]:
+    """The last fields of a Program, and the tables that keep them alive."""
     tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item
     widths = [width for width in (16, 8, 4, 2) if part <= width <= lanes]
     copies = [records.Mover(movers.copy(item, width), width, 1) for width in (*widths, 1)]
+    fills = [records.Mover(movers.copy(item, width, filling=True), width, 1) for width in widths]
     # A block spans few channels, whose planes may share a set of L1, and writes whole lines of a tensor.
     line, half = LINE // item, LINE // item // 2
     blocks = {True: [(half, part), (part, part)], False: [(half, line), (half, half), (part, part)]}
@@ -123,10 +124,4 @@ def _movers(item: int, machine: Machine) -> tuple[Tables, int, int, int, int]:
         ]
         for inward, sizes in blocks.items()
     ]
-    return (
-        tables,
-        tables.add(copies),
-        tables.add(transposes[0]),
-        tables.add(transposes[1]),
-        movers.add(item, lanes),
-    )
+    return tables, [*map(tables.add, (copies, fills, *transposes)), movers.add(item, lanes)]

@@ -70,6 +70,8 @@ class Scheme(ABC):
 
     name: str
     lanewise = False  # whether vectors run across groups, rather than along one group's channels
+    smears = False  # whether a NaN or an Inf can reach cells whose sum doesn't hold it
+    uses_per_site = 1  # how often a site uses each packed weight
 
     def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, width: int) -> None:
         self.problem, self.machine, self.rows, self.cols = problem, machine, rows, cols
@@ -114,10 +116,14 @@ class Scheme(ABC):
             kinds[0] = Panels(0, int(count > 0), widest, width - rest)
         return [kind for kind in kinds if kind.copies]
 
-    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int]:
-        """The leaf for a panel, and its tile's height: `rows`, if given, are divided evenly."""
+    def tile_rows(self, vectors: int, rows: int | None = None) -> int:
+        """The height of a tile. If C has just so many `rows`, they are divided evenly."""
         most = self.machine.tile_rows(vectors)
-        height = ceil_div(rows, ceil_div(rows, most)) if rows else most
+        return ceil_div(rows, ceil_div(rows, most)) if rows else most
+
+    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int]:
+        """The leaf for a panel, and the height of its tile."""
+        height = self.tile_rows(vectors, rows)
         return multiply(
             self.problem.item, self.lanes, rows=height, vectors=vectors, lanewise=self.lanewise
         ), height
@@ -171,6 +177,7 @@ class Scheme(ABC):
         tiling: Tiling,
         tables: Tables,
         scratch: Scratch,
+        row_size: int | None = None,
     ) -> Side:
         """A side without transforms. With no `pixel`, it is used in place."""
         on_x, rows, cols = strides is self.problem.x, self.rows, self.cols
@@ -179,7 +186,10 @@ class Scheme(ABC):
         col = strides.col * (cols.x_step if on_x else cols.y_step)
         row_pitch, col_pitch, patch_pitch = row, col, 0
         if pixel:
-            row_pitch, col_pitch = unaliased(max(s.extent for s in col_spans) * pixel.pitch), pixel.pitch
+            row_pitch, col_pitch = (
+                unaliased(row_size or max(s.extent for s in col_spans) * pixel.pitch),
+                pixel.pitch,
+            )
             patch_pitch = round_up(max(s.extent for s in row_spans) * row_pitch, LINE) + LINE
         lanes, runs = self.runs(strides, pixel or self.pixel(groups, channels, False), groups, channels)
         return Side(
@@ -193,6 +203,7 @@ class Scheme(ABC):
             lanes=lanes.steps,
             lane_stride=lanes.tensor,
             lane_bias=lanes.bias,
+            lane_pitch=lanes.scratch,
             runs=runs.steps,
             run_stride=runs.tensor,
             run_bias=runs.bias,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .machine import LINE
-from .native.records import Packing
+from .native.records import Packing, Product, Side, Stage, Transform
 
 Loop = tuple[int, ...]  # a count, and one stride per column of the table
 
@@ -24,6 +24,14 @@ class Tables:
         table[0], table[1:] = len(values), values.ravel()
         self._arrays.append(table)
         return table.ctypes.data + table.itemsize
+
+    def add_bytes(self, array: np.ndarray) -> int:
+        """The address of a copy of `array` that starts on a cache line."""
+        memory = np.empty(array.nbytes + LINE, np.uint8)
+        self._arrays.append(memory)
+        start = -memory.ctypes.data % LINE
+        memory[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        return memory.ctypes.data + start
 
     def nest(self, start: Sequence[int], *loops: Loop) -> int:
         """The table of the offsets that nested loops visit from `start`, the last loop innermost."""
@@ -49,6 +57,22 @@ class Tables:
         axes = [*axes[:1], *sorted(axes[1:], key=lambda a: a[2]), *[(1, 0, 0)] * 3]
         box = [number for axis in axes[:3] for number in axis]
         return Packing(self.nest((scratch, tensor), *reversed(axes[3:])), *box)
+
+    def stage(
+        self,
+        source: Side,
+        other: Side,
+        packings: Sequence[Packing],
+        products: Sequence[Product],
+        weight_transforms: Sequence[Transform] = (),
+    ) -> Stage:
+        return Stage(
+            self.add([source]),
+            self.add([other]),
+            self.add(packings),
+            self.add(products),
+            self.add(weight_transforms),
+        )
 
 
 class Scratch:

@@ -20,7 +20,8 @@ from .toomcook import LARGEST_TILE, POINTS, Matrices, matrices, transposed
 
 # Below this, the transforms cost more than they save, and small integer examples stay exact.
 FEWEST_CHANNELS = 8
-LONGEST_SUM = 128  # the way back from the points magnifies a sum's rounding error about eightfold
+# The way back from the points magnifies a sum's rounding error: most on the way to x, about eightfold.
+LONGEST_SUM = {"gather": 128, "correlate": 128, "scatter": 48}
 
 
 class Phase(NamedTuple):
@@ -36,6 +37,8 @@ class Phase(NamedTuple):
 
 
 class Winograd(Scheme):
+    smears = True
+
     @staticmethod
     def applies(p: Problem) -> bool:
         walks = [walk(axis, p.scattering, True) for axis in (p.rows, p.cols)]
@@ -110,13 +113,7 @@ class Winograd(Scheme):
             for phase in self.phases
         ]
         packings, products = self.products(slab, taps, weights, pitch, pixels, point_pitches, tables)
-        return Stage(
-            source=tables.add(sides[:1]),
-            other=tables.add(sides[1:]),
-            packings=tables.add(packings),
-            weight_transforms=tables.add(weight_transforms),
-            products=tables.add(products),
-            by_columns=False,
+        return tables.stage(sides[0], sides[1], packings, products, weight_transforms)._replace(
             zeroed=p.scattering or p.bias is not None,
             dirty=scratch.size if slab.width % self.lanes or p.depth % self.lanes else 0,
             sums=weights,
@@ -212,7 +209,7 @@ class Winograd(Scheme):
                     (count, 0, real * p.item, panel),
                 )
                 adding = p.primitive == "gather" and phase.first_point > 0
-                depth = min(self.machine.depth(vectors), LONGEST_SUM)
+                depth = min(self.machine.depth(vectors), LONGEST_SUM[p.primitive])
                 products.append(
                     Product(*self.microkernel(vectors), panels, channels, weight_rows, depth, adding, real)
                 )

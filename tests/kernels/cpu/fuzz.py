@@ -21,6 +21,11 @@ GUARD = 256  # cells on each side of a buffer
 MARK = 12345.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
 
 
+def same_size_axis(rng, kernel):
+    size, dilation = rng.choice((1, 2, 3, 4, 8, 9, 16, 53)), rng.choice((1, 1, 1, 2, 5))
+    return Axis(size, size, kernel, 1, (kernel - 1) * dilation // 2, dilation)
+
+
 def random_axis(rng, winograd):
     if winograd:
         kernel, stride = rng.choice(
@@ -94,11 +99,8 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
         for _ in range(count):
             winograd = variety * (rng.random() < 0.3)
             primitive, dtype = rng.choice(list(PRIMITIVES)), rng.choice(dtypes)
-            rows, cols, groups = (
-                random_axis(rng, winograd),
-                random_axis(rng, winograd),
-                rng.choice((1, 1, 1, 2, 5, 16, 21)),
-            )
+            rows, cols = random_axis(rng, winograd), random_axis(rng, winograd)
+            groups = rng.choice((1, 1, 1, 2, 5, 16, 21))
             channels = (
                 (8, 9, 16, 20)
                 if winograd
@@ -108,6 +110,11 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             )
             groups = min(groups, 2) if winograd else groups
             batch, c, m = rng.choice((1, 2, 3)), rng.choice(channels), rng.choice(channels)
+            if not winograd and (kind := rng.random()) < 0.1:
+                rows, cols, groups = same_size_axis(rng, 1), same_size_axis(rng, 1), 1
+            elif not winograd and kind < 0.25:
+                rows, cols = (same_size_axis(rng, rng.choice((3, 3, 2, 1)[: variety**2])) for _ in range(2))
+                c = m = 1
             geometry, sides = Geometry(rows, cols, groups), PRIMITIVES[primitive]
             shapes = {
                 "x": (batch, groups * c, rows.x_size, cols.x_size),

@@ -46,6 +46,9 @@ def test_sums_of_millions_of_equal_terms_do_not_drift(channels):
     count = 64 * 224 * 224
     grad_weight = ce.grad.conv2d_weight(input, (channels, channels, 3, 3), grad_output)
     np.testing.assert_allclose(grad_weight, 0.07 * count, rtol=1e-5)
+    planes = [np.full((64, 2, 224, 224), value, np.float32) for value in (0.1, 0.7)]
+    depthwise = ce.grad.conv2d_weight(planes[0], (2, 1, 3, 3), planes[1], padding=1, groups=2)
+    np.testing.assert_allclose(depthwise[:, 0, 1, 1], 0.07 * count, rtol=1e-5)
     np.testing.assert_allclose(ce.grad.bias(grad_output), 0.7 * count, rtol=1e-6)
 
 
@@ -132,3 +135,24 @@ def test_a_tensor_past_two_to_the_31_elements():
     counts = np.convolve(np.ones(side), np.ones(side - 1))
     total = ce.grad.conv2d_weight(output, (1, 1, 1, 1), ones).item()
     assert total == pytest.approx(counts @ expected[: len(counts)], rel=1e-5)
+
+
+@pytest.mark.parametrize("column", [0, 5, 10])
+def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column):
+    case = Case("conv2d", (2, 24, 9, 11), (24, 1, 3, 3), {"padding": 1, "groups": 24})
+    operands = make_operands(case, "float32")
+    operands["input"][1, 2, 4, column] = np.nan
+    assert plan_of(case, operands)["output"].algorithm == "direct along rows"
+    expected = our_results(case, operands, backend="reference")
+    for name, result in our_results(case, operands).items():
+        np.testing.assert_allclose(result, expected[name], atol=1e-4, equal_nan=True, err_msg=name)
+
+
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_constant_operands_whose_rounding_errors_never_cancel(name):
+    case = WINOGRAD[name]
+    values = {"input": 0.1, "weight": 0.3, "bias": 0.0, "grad_output": 0.7}
+    operands = {
+        key: np.full_like(array, values[key]) for key, array in make_operands(case, "float32").items()
+    }
+    assert_results(case, operands, our_results(case, operands))

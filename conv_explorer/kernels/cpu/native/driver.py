@@ -35,6 +35,8 @@ from .records import (
 )
 from .transfer import INWARD, OUTWARD, clear_padding, move_pixels, move_weights, spread_bias, step
 
+Triple = tuple[int, int, int]
+
 
 @step
 def locate(side: Any, tensor: int, scratch: int, index: int, slot: int) -> tuple[Any, Any, int, int, int]:
@@ -79,8 +81,8 @@ def transform_sites(side: Any, inward: int, scratch: int, count: int) -> int:
     poisoned = 0
     if length(side.transforms):
         for i in range(count):
-            cells = record(Word, scratch + side.sites, i).value
-            points = scratch + side.points + record(Word, side.point_sites, i).value
+            cells = word(scratch + side.sites, i)
+            points = scratch + side.points + word(side.point_sites, i)
             poisoned |= run_transforms(side.transforms, inward, cells, points)
     return poisoned
 
@@ -92,7 +94,7 @@ def load_block(program: Any, stage: Any, side: Any, tensor: int, scratch: int, f
     for index in range(first, stop):
         rows, cols, patch, real, cell = locate(side, tensor, scratch, index, index - first)
         if not side.in_place:
-            clear_padding(side, patch, rows, cols)
+            clear_padding(program, side, patch, rows, cols)
             move_pixels(program, INWARD, side, real, cell, rows.real, cols.real)
         count = list_sites(stage, side, scratch + side.sites, count, patch, rows, cols)
     transform_sites(side, INWARD, scratch, count)
@@ -150,6 +152,8 @@ def count_pauses(program: Any, stage: Any, count: int) -> int:
     for i in range(length(stage.products)):
         p = record(Product, stage.products, i)
         rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
+        if p.planes:
+            rows *= length(p.planes)
         pauses += (
             length(p.panels)
             * ((rows + p.tile_rows - 1) // p.tile_rows)
@@ -166,61 +170,39 @@ def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: 
     other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
     for i in range(length(stage.products) if count else 0):
         p = record(Product, stage.products, i)
-        taps = length(p.taps)
-        site_step = even_step(count, p.depth) if program.correlating else count
-        tap_step = taps if program.correlating else even_step(taps, p.depth)
-        for site in range(0, count, site_step):
-            a_sites, o_sites, sites = (
-                source_sites + 8 * site,
-                other_sites + 8 * site,
-                min(site_step, count - site),
-            )
+        step = even_step(count, p.depth) if program.correlating else 1 if p.planes else count
+        for site in range(0, count, step):
+            sites = (source_sites + 8 * site, other_sites + 8 * site, min(step, count - site))
             for j in range(length(p.panels)):
                 panel = record(Panel, p.panels, j)
-                a, o, w = source + panel.source, other + panel.other, scratch + panel.weights
+                corners = (source + panel.source, other + panel.other, scratch + panel.weights)
                 if program.correlating:
-                    call(
-                        p.leaf,
-                        (
-                            w,
-                            p.weight_rows,
-                            a,
-                            p.taps,
-                            taps,
-                            a_sites,
-                            o,
-                            o_sites,
-                            sites,
-                            summing + site,
-                            p.width,
-                            queue,
-                        ),
-                    )
-                    continue
-                for tap in range(0, taps, tap_step):
-                    a_taps, w_rows, terms = (
-                        p.taps + 8 * tap,
-                        p.weight_rows + 8 * tap,
-                        min(tap_step, taps - tap),
-                    )
-                    call(
-                        p.leaf,
-                        (
-                            o,
-                            o_sites,
-                            a,
-                            a_sites,
-                            sites,
-                            a_taps,
-                            w,
-                            w_rows,
-                            terms,
-                            p.adding + tap,
-                            p.width,
-                            queue,
-                        ),
-                    )
+                    sum_over_sites(p, corners, sites, summing + site, queue)
+                else:
+                    sum_over_taps(p, corners, sites, queue)
     reset_queue(queue)
+
+
+@step
+def sum_over_sites(p: Any, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
+    (x, y, w), (x_sites, y_sites, count) = corners, sites
+    rows = (w, p.weight_rows, x, p.taps, length(p.taps))
+    call(p.leaf, rows + (x_sites, y, y_sites, count, adding, p.width, queue))
+
+
+@step
+def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
+    (source, result, w), (source_sites, result_sites, count) = corners, sites
+    taps = length(p.taps)
+    step = even_step(taps, p.depth)
+    for tap in range(0, taps, step):
+        source_taps, weight_taps = p.taps + 8 * tap, p.weight_rows + 8 * tap
+        if p.planes:  # one site: the weights are broadcast, and its pixels are the vectors
+            rows = (result + word(result_sites, 0), p.planes, w, p.plane_weights, length(p.planes))
+            terms = (weight_taps, source + word(source_sites, 0), source_taps)
+        else:
+            rows, terms = (result, result_sites, source, source_sites, count), (source_taps, w, weight_taps)
+        call(p.leaf, rows + terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
 
 
 @step
@@ -231,8 +213,8 @@ def even_step(total: int, limit: int) -> int:
 
 
 @step
-def operand(frame: int, index: int) -> int:
-    return record(Word, frame, index).value
+def word(table: int, index: int) -> int:
+    return record(Word, table, index).value
 
 
 @step
@@ -252,10 +234,10 @@ def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: boo
     """One task of gather or scatter."""
     stage = record(Stage, task.stage, 0)
     source, result = record(Side, stage.source, 0), record(Side, stage.other, 0)
-    tensor, out = operand(frame, source.operand) + task.source, operand(frame, result.operand) + task.other
+    tensor, out = word(frame, source.operand) + task.source, word(frame, result.operand) + task.other
     bias = record(Frame, frame, 0).bias
     if not packed:
-        weights = operand(frame, program.weights_operand) + task.weights
+        weights = word(frame, program.weights_operand) + task.weights
         move_weights(program, INWARD, stage.packings, scratch, weights)
         run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
     poisoned = 0
@@ -288,10 +270,10 @@ def correlate(frame: int, program: Any, task: Any, scratch: int, loaded: bool) -
         if block and block % period == 0:
             call(program.add, (subtotal, sums, stage.sums_size))
         if not loaded:
-            load_block(program, stage, x, operand(frame, x.operand) + task.source, scratch, first, stop)
-        count = load_block(program, stage, y, operand(frame, y.operand) + task.other, scratch, first, stop)
-        look_ahead(program, stage, x, operand(frame, x.operand) + task.source, scratch, task, block + 1)
-        look_ahead(program, stage, y, operand(frame, y.operand) + task.other, scratch, task, block + 1)
+            load_block(program, stage, x, word(frame, x.operand) + task.source, scratch, first, stop)
+        count = load_block(program, stage, y, word(frame, y.operand) + task.other, scratch, first, stop)
+        look_ahead(program, stage, x, word(frame, x.operand) + task.source, scratch, task, block + 1)
+        look_ahead(program, stage, y, word(frame, y.operand) + task.other, scratch, task, block + 1)
         multiply_block(program, stage, scratch, count, block % period > 0)
     if blocks > period:
         call(program.add, (sums, subtotal, stage.sums_size))

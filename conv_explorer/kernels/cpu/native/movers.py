@@ -24,8 +24,10 @@ def copy(
     c_count: Value,
     c_target: Value,
     c_source: Value,
+    *,
+    filling: bool = False,
 ) -> None:
-    """With more than one lane, axis `a` must be contiguous on both sides."""
+    """With more than one lane, axis `a` is contiguous on both sides, or, if `filling`, one value repeats."""
     with v.loop(c_count) as c, v.loop(b_count) as b:
         to, origin = target + c * c_target + b * b_target, source + c * c_source + b * b_source
         if v.lanes == 1:
@@ -34,8 +36,8 @@ def copy(
         else:
             last = (a_count - v.lanes) * v.item
             with v.when(last > 0), v.loop(last, step=v.bytes) as a:
-                v.store(to + a, v.load(origin + a))
-            v.store(to + last, v.load(origin + last))
+                v.store(to + a, v.broadcast(origin) if filling else v.load(origin + a))
+            v.store(to + last, v.broadcast(origin) if filling else v.load(origin + last))
 
 
 @leaf

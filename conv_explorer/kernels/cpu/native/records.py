@@ -31,10 +31,11 @@ class Side(NamedTuple):
     sample: int  # strides in the tensor
     row: int
     col: int
-    lanes: int  # channels that are neighbours in scratch: count, and stride in the tensor and the bias
+    lanes: int  # the inner loop over channels: count, and stride in the tensor, the bias and scratch
     lane_stride: int
     lane_bias: int
-    runs: int  # such runs per pixel: count, and stride in the tensor, the bias and scratch
+    lane_pitch: int
+    runs: int  # the outer loop over channels, likewise
     run_stride: int
     run_bias: int
     run_pitch: int
@@ -102,6 +103,8 @@ class Product(NamedTuple):
     depth: int  # terms per call
     adding: int
     width: int  # lanes of a row of C
+    planes: int = 0  # if the rows of C are channels and not sites: tables of those, and of their weights
+    plane_weights: int = 0
 
 
 class Stage(NamedTuple):
@@ -110,13 +113,13 @@ class Stage(NamedTuple):
     source: int  # Side whose cells are broadcast
     other: int  # Side whose cells are vectors: the result, or correlate's second operand
     packings: int
-    weight_transforms: int
     products: int
-    by_columns: int  # whether sites are listed column by column
-    zeroed: int  # whether a patch of the result starts as zeros, when there is no bias
-    dirty: int  # bytes of scratch to clear first, because some lanes are never loaded
-    sums: int  # correlate: its sums in scratch, their size, and room for their subtotal
-    sums_size: int
+    weight_transforms: int
+    by_columns: int = False  # whether sites are listed column by column
+    zeroed: int = False  # whether a patch of the result starts as zeros
+    dirty: int = 0  # bytes of scratch to clear first, because some lanes are never loaded
+    sums: int = 0  # correlate: its sums in scratch, their size, and room for their subtotal
+    sums_size: int = 0
     subtotal: int = 0
     queue: int = 0  # in scratch, and where it ends
     queue_limit: int = 0
@@ -155,6 +158,7 @@ class Program(NamedTuple):
     out_size: int
     item: int
     copies: int  # tables of Mover, the fastest first
+    fills: int
     transposes_in: int
     transposes_out: int
     add: int

@@ -33,10 +33,12 @@ def move(program: Any, inward: int, scratch: int, tensor: int, a: BoxAxis, b: Bo
         a, b, c = (a[0] * b[0], a[1], a[2]), c, (1, 0, 0)
 
     item, leaf = program.item, 0
-    if a[1] == item and (a[2] == item or b[2] == item):
-        movers = (
-            program.copies if a[2] == item else program.transposes_in if inward else program.transposes_out
-        )
+    if a[1] == item and (a[2] == item or b[2] == item or (a[2] == 0 and inward)):
+        movers = program.transposes_in if inward else program.transposes_out
+        if a[2] == item:
+            movers = program.copies
+        elif a[2] == 0 and inward:
+            movers = program.fills
         for i in range(length(movers)):
             mover = record(Mover, movers, i)
             if a[0] >= mover.a_block and b[0] >= mover.b_block:
@@ -65,25 +67,38 @@ def move_weights(program: Any, inward: int, packings: int, scratch: int, tensor:
 
 
 @step
-def move_pixels(program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int) -> None:
+def move_planes(
+    program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int, strides: Any
+) -> None:
+    """So many pixels of every channel. `strides` are the tensor's: of lanes, runs, rows and columns."""
     if rows > 0 and cols > 0:
-        a = (side.lanes, program.item, side.lane_stride)
-        b, c = (cols, side.col_pitch, side.col), (rows, side.row_pitch, side.row)
+        a, b, c = (
+            (side.lanes, side.lane_pitch, strides[0]),
+            (cols, side.col_pitch, strides[3]),
+            (rows, side.row_pitch, strides[2]),
+        )
+        if side.col_pitch == program.item:
+            a, b, c = b, c, a
         for run in range(side.runs):
-            move(program, inward, patch + run * side.run_pitch, tensor + run * side.run_stride, a, b, c)
+            move(program, inward, patch + run * side.run_pitch, tensor + run * strides[1], a, b, c)
+
+
+@step
+def move_pixels(program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int) -> None:
+    strides = (side.lane_stride, side.run_stride, side.row, side.col)
+    move_planes(program, inward, side, patch, tensor, rows, cols, strides)
 
 
 @step
 def spread_bias(program: Any, side: Any, patch: int, bias: int, rows: int, cols: int) -> None:
-    if rows > 0 and cols > 0:
-        a = (side.lanes, program.item, side.lane_bias)
-        b, c = (cols, side.col_pitch, 0), (rows, side.row_pitch, 0)
-        for run in range(side.runs):
-            move(program, INWARD, patch + run * side.run_pitch, bias + run * side.run_bias, a, b, c)
+    move_planes(program, INWARD, side, patch, bias, rows, cols, (side.lane_bias, side.run_bias, 0, 0))
 
 
 @step
-def clear_padding(side: Any, patch: int, rows: Any, cols: Any) -> None:
+def clear_padding(program: Any, side: Any, patch: int, rows: Any, cols: Any) -> None:
+    if side.col_pitch == program.item and cols.real < cols.extent:  # too many pieces to clear one by one
+        clear(patch, rows.extent * side.row_pitch)
+        return
     below = rows.lead + rows.real
     if rows.lead:
         clear(patch, rows.lead * side.row_pitch)

@@ -143,6 +143,12 @@ class Vectors:
         kept = self.builder.icmp_signed("<", kind(list(range(self.lanes))), limits.raw)
         return self._wrap(self.builder.select(kept, vector.raw, self.constant(0).raw))
 
+    def masked(self, vector: Value, mask: Value) -> Value:
+        """The bits of `vector` that are set in `mask`."""
+        bits = ir.VectorType(ir.IntType(8 * self.item), self.lanes)
+        both = self.builder.and_(self.builder.bitcast(vector.raw, bits), self.builder.bitcast(mask.raw, bits))
+        return self._wrap(self.builder.bitcast(both, vector.raw.type))
+
     def has_nan(self, vector: Value) -> Value:
         """An integer that is 0 unless a lane is NaN."""
         lanes = self.builder.fcmp_unordered("uno", vector.raw, vector.raw)
