@@ -93,8 +93,8 @@ def _forward(
         conv.check_bias(bias.shape)
     if rules is None:
         return host.forward(conv, input, weight, bias, options)
-    if host is arrays:
-        raise TypeError("rules change what autograd does, so they need tensors, but got NumPy arrays")
+    if _kind(input) != "tensor":
+        raise TypeError("rules change what autograd does, so they need tensors, but got arrays")
     import conv_explorer.autograd.ruled as ruled
 
     return ruled.forward(conv, input, weight, bias, options, rules)
@@ -107,6 +107,10 @@ def host_of(*, bias: object = None, **operands: object) -> ModuleType:
     kinds = set(map(_kind, operands.values()))
     kind = kinds.pop() if len(kinds) == 1 else None
     if kind == "array":
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from .autograd import uncompiled
+
+            return uncompiled
         return arrays
     if kind == "tensor":
         import conv_explorer.autograd.tensors as tensors

@@ -26,7 +26,7 @@ from tests.autograd.examples import (
     theirs,
 )
 from tests.nn.models import outcome
-from tests.oracle import our_results
+from tests.oracle import assert_results, make_operands, our_results
 from tests.support import missing, run_python
 
 SIZES = [(2, 4, 9, 8), (3, 4, 12, 7), (5, 4, 6, 11)]
@@ -144,6 +144,14 @@ def test_a_rule_that_the_compiler_cannot_trace_runs_between_graphs():
     rules = replace(DOUBLED, grad_input=foreign)
     function = compiled(lambda operands: results(ours(CONV, rules=rules), operands), fullgraph=False)
     assert_same(function(tensors(CONV)), results(doubled_in_torch(CONV), tensors(CONV)))
+
+
+def test_calls_on_arrays_are_left_out_of_compiled_code():
+    case, graphs = replace(CONV, input=(3, 4, 11, 7)), []
+    operands = make_operands(case)
+    function = compiled(our_results, fullgraph=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_results(case, operands, function(case, operands))
+    assert [node for graph in graphs for node in graph.graph.nodes if node.op.startswith("call")] == []
 
 
 @pytest.mark.parametrize("rules", [None, DOUBLED], ids=["stock", "rules"])
