@@ -45,7 +45,7 @@ def apply_plain(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) 
     if torch.is_grad_enabled() and (
         first.requires_grad or second.requires_grad or (bias is not None and bias.requires_grad)
     ):
-        return _RECORD[task.primitive](first, second, bias, task, None)
+        return FUNCTIONS[task.primitive].apply(first, second, bias, task, None)
     return launch.run(task, first, second, bias)
 
 
@@ -93,7 +93,7 @@ def tangent(task: Task, operands: Sequence[Tensor], d_first: Any, d_second: Any,
         return result if d_second is None else result + apply(task, first, d_second)
 
 
-class Primitive(torch.autograd.Function):
+class Primitive(private.OneLevelFunction):
     """The derivatives of `apply`. `proceed` is the rest of a dispatched call, or None for a plain one."""
 
     @staticmethod
@@ -120,7 +120,7 @@ class Primitive(torch.autograd.Function):
         return tangent(ctx.task, ctx.saved_tensors, d_first, d_second, d_bias)
 
 
-class ChannelSum(torch.autograd.Function):
+class ChannelSum(private.OneLevelFunction):
     """The derivatives of `channel_sum`, which is linear."""
 
     @staticmethod
@@ -139,7 +139,7 @@ class ChannelSum(torch.autograd.Function):
 
 
 # One subclass each, so that a grad_fn is called GatherBackward, ScatterBackward or CorrelateBackward.
-_RECORD = {name: private.bare_apply(type(name.title(), (Primitive,), {})) for name in PRIMITIVES}
+FUNCTIONS: dict[str, Any] = {name: type(name.title(), (Primitive,), {}) for name in PRIMITIVES}
 
 
 def _task(name: str, rows: Any, cols: Any, groups: int, backend: str, algorithm: str, last: bool) -> Task:
@@ -174,7 +174,7 @@ def _fake(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *settin
 def _autograd(name: str, keys: Any, first: Tensor, second: Tensor, bias: Any, *settings: Any) -> Tensor:
     proceed = private.continuation(OPERATORS[name], keys, settings)
     with private.one_level_at_a_time():
-        return _RECORD[name](first, second, bias, _task(name, *settings), proceed)
+        return FUNCTIONS[name].apply(first, second, bias, _task(name, *settings), proceed)
 
 
 def _vmap(name: str, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Tensor, int]:
@@ -197,7 +197,7 @@ def _sum_fake(y: Tensor, backend: str) -> Tensor:
 def _sum_autograd(keys: Any, y: Tensor, backend: str) -> Tensor:
     proceed = private.continuation(OPERATORS["channel_sum"], keys, (backend,))
     with private.one_level_at_a_time():
-        return private.bare_apply(ChannelSum)(y, backend, proceed)
+        return ChannelSum.apply(y, backend, proceed)
 
 
 def _sum_vmap(info: Any, axes: Sequence[int], y: Tensor, backend: str) -> tuple[Tensor, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
+from operator import or_
 from typing import Any, TypeVar
 
 import torch
@@ -30,6 +31,7 @@ to_dlpack = _find("_C._to_dlpack_versioned")
 one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
 flatten, unflatten = _find("utils._pytree.tree_flatten"), _find("utils._pytree.tree_unflatten")
 
+_SingleLevelFunction: Any = _find("autograd.function._SingleLevelFunction")
 _will_run = _find("_C._will_engine_execute_node")
 _AFTER_AUTOGRAD = _find("_C._after_autograd_keyset")
 _below_autograd = _find("_C._AutoDispatchBelowAutograd")
@@ -42,20 +44,11 @@ _frames = _find("_C._dynamo.eval_frame")
 _find("autograd.forward_ad._current_level")
 
 # The dispatch keys at which our operators do nothing but record a gradient and run a kernel.
-_PLAIN_KEYS = reduce(
-    lambda keys, name: keys.add(_find(f"_C.DispatchKey.{name}")),
-    [
-        "CUDA",
-        "AutogradCPU",
-        "AutogradCUDA",
-        "AutocastCPU",
-        "AutocastCUDA",
-        "ADInplaceOrView",
-        "BackendSelect",
-    ],
-    _find("_C.DispatchKeySet")(_find("_C.DispatchKey.CPU")),
+_PLAIN_KEYS = "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+_OTHER_KEYS = ~reduce(
+    or_,
+    (_find("_C.DispatchKeySet")(_find(f"_C.DispatchKey.{key}")).raw_repr() for key in _PLAIN_KEYS.split()),
 )
-_OTHER_KEYS = ~_PLAIN_KEYS.raw_repr()
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -118,8 +111,17 @@ def continuation(operator: Any, keys: Any, settings: tuple[Any, ...]) -> Callabl
     return proceed
 
 
+class OneLevelFunction(_SingleLevelFunction):
+    """A Function that records itself at one level of autograd, as torch's own operators do.
+
+    Under `torch.func`, apply it inside `one_level_at_a_time`, and leave the other levels to the dispatcher.
+    """
+
+    _compiled_autograd_key = staticmethod(_find("autograd.Function._compiled_autograd_key"))
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.Tensor]:
-    """`function.apply` for one level of autograd, as torch's own operators record themselves."""
+    """`function.apply` without its search for transforms, for tensors that pass `is_plain`."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 

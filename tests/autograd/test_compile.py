@@ -173,6 +173,15 @@ def test_autocast_inside_compiled_code(rules):
     assert_same(results(compiled(function), operands), results(function, operands))
 
 
+def test_compiled_autograd_gives_torchs_gradients():
+    actual, expected = leaves(CONV), leaves(CONV)
+    loss = ours(CONV)(*actual).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    theirs(CONV)(*expected).sin().sum().backward()
+    assert_same([t.grad for t in actual], [t.grad for t in expected])
+
+
 def test_the_first_call_of_a_process_may_be_a_compiled_one():
     run_python("""
         import sys, torch, conv_explorer as ce
