@@ -57,7 +57,7 @@ def multiply(
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
             with _terms(v, term_count, None if lanewise else queue) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
-                _add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
+                add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
             last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
             _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
 
@@ -75,7 +75,7 @@ def _terms(v: Vectors, count: Value, queue: Value | None) -> Iterator[Value]:
             yield done + k
 
 
-def _add_term(
+def add_term(
     v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool
 ) -> None:
     factors = [v.load(b_row + j * v.bytes) for j in range(len(tile[0]))]
