@@ -28,7 +28,7 @@ def channels_innermost(x: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
     for n, oh, ow in np.ndindex(y.shape[:3]):
         for kh, kw, c in np.ndindex(w.shape[:3]):
             value = x[n, oh + kh, ow + kw, c]
-            for m in range(w.shape[3]):  # contiguous and free of branches: the compiler makes vectors of it
+            for m in range(w.shape[3]):  # this loop becomes vector code
                 y[n, oh, ow, m] += value * w[kh, kw, c, m]
 
 

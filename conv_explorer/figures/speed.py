@@ -36,9 +36,8 @@ def roofline(peak: float, bandwidth: float, intensity: float, speeds: dict[str, 
     axes, ridge = figure.subplots(), peak / bandwidth
     left, right = min(ridge, intensity) / 16, max(ridge, intensity) * 3
     axes.loglog([left, ridge, right], np.array([left * bandwidth, peak, peak]) / 1e9, color="black")
-    above: dict[str, Any] = {"xytext": (-4, 5), "textcoords": "offset points"}
-    axes.annotate(f"FMA peak, {peak / 1e9:.0f} GFLOP/s", (ridge, peak / 1e9), **above)
-    axes.annotate(f"memory, {bandwidth / 1e9:.0f} GB/s", (ridge / 3, peak / 3e9), ha="right", **above)
+    axes.text(ridge, 1.1 * peak / 1e9, f"FMA peak, {peak / 1e9:.0f} GFLOP/s")
+    axes.text(ridge / 4, peak / 4.4e9, f"memory, {bandwidth / 1e9:.0f} GB/s", va="top")
     for marker, (name, speed) in zip(cycle("*sD^vo"), sorted(speeds.items(), key=lambda item: -item[1])):
         axes.plot(intensity, speed / 1e9, marker, markersize=8, label=f"{name}: {speed / 1e9:.3g}")
     axes.yaxis.set_major_formatter("{x:g}")
