@@ -1,4 +1,4 @@
-"""Driving real JupyterLab in Chromium, for tests and for screenshots.
+"""Real JupyterLab in Chromium, for tests and for screenshots.
 
     with lab_server(folder) as url, chromium() as browser:
         notebook = Notebook(browser, url, "01_gradients.ipynb")
@@ -12,192 +12,31 @@ picture of each cell's output:
 """
 
 import argparse
-import json
 import os
-import secrets
 import shutil
-import socket
-import subprocess
 import sys
 import tempfile
-import time
-import urllib.parse
-import urllib.request
-from contextlib import contextmanager
 from pathlib import Path
 
-import nbformat
-from playwright.sync_api import sync_playwright
-
+from conv_explorer.bench import jupyterlab
+from conv_explorer.bench.jupyterlab import PATIENCE, Notebook, new_page, write_notebook
 from tests.support import environment, missing
 
-PATIENCE = 300  # seconds: a first run compiles kernels, perhaps on a busy machine
-BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-LAB_SETTINGS = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of sight are not in the page
-}
-PANEL = "window.jupyterapp.shell.currentWidget"
-# What `--LabApp.expose_app_in_browser=True` does, so that a server started without it will do too.
-EXPOSE_APP = """document.addEventListener("readystatechange", () => {
-    const config = document.getElementById("jupyter-config-data");
-    if (!config) return;
-    config.textContent = JSON.stringify({...JSON.parse(config.textContent), exposeAppInBrowser: true});
-}, {once: true})"""
+__all__ = ["PATIENCE", "Notebook", "chromium", "lab_server", "new_page", "write_notebook"]
 
 
-@contextmanager
 def chromium():
-    """A headless browser: the one that `CHROMIUM` names, or the first found on `PATH`."""
-    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        missing("no Chromium on PATH; install it, or set CHROMIUM to a browser's path")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    try:
+        return jupyterlab.headless(jupyterlab.find_chromium())
+    except FileNotFoundError as error:
+        missing(str(error))
 
 
-@contextmanager
 def lab_server(folder, python=None):
-    """Serve `folder` on loopback, apart from the user's Jupyter settings, and yield the URL.
-
-    By default the kernel imports this checkout. Another `python` imports what is installed for it.
-    """
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    token = secrets.token_hex(16)
-    command = [str(python or sys.executable), "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1"]
-    command += [f"--port={port}", "--ServerApp.port_retries=0", "--LabApp.extension_manager=readonly"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--allow-root")
-    with tempfile.TemporaryDirectory() as home, open(Path(home, "log"), "w+") as log:
-        variables = environment(JUPYTER_TOKEN=token, **_private_folders(Path(home)))
-        if python is not None:
-            del variables["PYTHONPATH"]
-        server = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
-        try:
-            _wait_for(server, f"http://127.0.0.1:{port}/api/status?token={token}", log)
-            yield f"http://127.0.0.1:{port}/?token={token}"
-        finally:
-            server.terminate()
-            try:
-                server.wait(30)
-            except subprocess.TimeoutExpired:
-                server.kill()
-
-
-def _private_folders(home):
-    for name, values in LAB_SETTINGS.items():
-        path = home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(values))
-    names = ("JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES", "JUPYTER_CONFIG", "JUPYTER_DATA")
-    return {f"{name}_DIR": home / f"{name}_DIR" for name in names} | {"IPYTHONDIR": home / "ipython"}
-
-
-def _wait_for(server, url, log):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + PATIENCE
-    while server.poll() is None and time.monotonic() < deadline:
-        try:
-            return direct.open(url, timeout=10).close()
-        except OSError:
-            time.sleep(0.2)
-    log.seek(0)
-    raise RuntimeError(f"JupyterLab did not start:\n{log.read()}")
-
-
-def write_notebook(path, *sources):
-    """A notebook with one code cell for each source."""
-    cells = [nbformat.v4.new_code_cell(source) for source in sources]
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
-
-
-def new_page(browser, width=1400, height=1200, **options):
-    """A page, and the list that collects the errors of its console."""
-    page, errors = browser.new_page(viewport={"width": width, "height": height}, **options), []
-    page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", lambda error: errors.append(error.stack or error.message))
-
-    def note(message):
-        if message.type == "error":
-            errors.append(f"{message.text} at {message.location.get('url')}")
-
-    page.on("console", note)
-    return page, errors
-
-
-class Notebook:
-    """The notebook at `path` below the server's folder, open in a page, with its kernel idle.
-
-    `page` is Playwright's, `errors` are the console's, and `frames` holds `(direction, payload)` for
-    each message on the kernel's socket, the direction being "sent" or "received" by the browser.
-    """
-
-    def __init__(self, browser, url, path, width=1400, height=1200):
-        self.page, self.errors = new_page(browser, width, height)
-        self.frames = []
-        self.page.on("websocket", self._record)
-        self.page.add_init_script(EXPOSE_APP)
-        parts = urllib.parse.urlsplit(url)
-        base = parts._replace(path=parts.path.partition("/lab")[0].rstrip("/"), query="").geturl()
-        workspace = f"{base}/lab/workspaces/{secrets.token_hex(4)}"
-        self.page.request.get(f"{base}/lab?{parts.query}")  # trades the token for a cookie
-        self.page.goto(f"{workspace}/tree/{urllib.parse.quote(str(path))}")
-        status = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-        self.page.wait_for_function(f"{status} === 'idle'")
-        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
-        self.page.evaluate("window.jupyterapp.shell.collapseLeft()")
-
-    def _record(self, connection):
-        if "/api/kernels/" in connection.url:
-            connection.on("framesent", lambda payload: self.frames.append(("sent", payload)))
-            connection.on("framereceived", lambda payload: self.frames.append(("received", payload)))
-
-    def command(self, name, **arguments):
-        script = "async ([name, args]) => { await window.jupyterapp.commands.execute(name, args); }"
-        self.page.evaluate(script, [name, arguments])
-
-    def run_all(self):
-        """Run every cell, and require that none raises."""
-        self.command("notebook:run-all-cells")
-        self.run("")
-        cells = self.page.evaluate(f"{PANEL}.model.toJSON().cells")
-        failures = [out for cell in cells for out in cell.get("outputs", ()) if out["output_type"] == "error"]
-        assert not failures, "\n".join(failures[0]["traceback"])
-
-    def run(self, code):
-        """Run `code` in the notebook's kernel, after all that is under way, and return what it printed."""
-        script = f"""async code => {{
-            const future = {PANEL}.sessionContext.session.kernel.requestExecute({{code}});
-            let printed = "";
-            future.onIOPub = ({{content}}) => {{ if (content.name === "stdout") printed += content.text; }};
-            return [(await future.done).content, printed];
-        }}"""
-        reply, printed = self.page.evaluate(script, code)
-        assert reply["status"] == "ok", "\n".join(reply.get("traceback", ()))
-        return printed
-
-    def outputs(self):
-        """A locator of the output areas that hold something, from the top."""
-        return self.page.locator(".jp-Cell-outputArea:has(.jp-OutputArea-child)")
-
-    def set_theme(self, theme):
-        """Switch to "light" or "dark"."""
-        name = f"JupyterLab {theme.title()}"
-        self.command("apputils:change-theme", theme=name)
-        self.page.wait_for_selector(f"body[data-jp-theme-name='{name}']", state="attached")
-        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
-
-    def close(self):
-        self.page.evaluate(f"{PANEL}.sessionContext.shutdown()")
-        self.page.close()
+    """By default the kernel imports this checkout. Another `python` imports what is installed for it."""
+    if python is None:
+        return jupyterlab.serve(folder, sys.executable, environment())
+    return jupyterlab.serve(folder, python, {k: v for k, v in os.environ.items() if k != "PYTHONPATH"})
 
 
 def main():
