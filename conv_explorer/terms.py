@@ -145,6 +145,13 @@ def meetings(conv: Convolution, axis: int) -> dict[str, np.ndarray]:
     return {"y": o, "w": k, "padded": padded, "x": frame.sources[padded + frame.before]}
 
 
+def term_counts(conv: Convolution, result: str, axis: int) -> np.ndarray:
+    """How many meetings give a term to each position of a result, along one axis."""
+    table = meetings(conv, axis)
+    positions = table[roles_of(conv.op, result).side][table["x"] != PADDING]
+    return np.bincount(positions, minlength=shape_of(conv, result)[2 + axis])
+
+
 class Sum:
     """All terms of one cell, held as arrays."""
 

@@ -1,6 +1,7 @@
 """One convolution with its operands, and its results by the kernel and by autograd."""
 
 import itertools
+import math
 import operator
 from collections.abc import Mapping
 from functools import cached_property
@@ -11,8 +12,8 @@ import numpy as np
 from .. import arrays
 from ..algebra import OPERATORS, RESULTS
 from ..functional import host_of
-from ..geometry import Convolution, Pair, choice, resolve, x_position
-from ..terms import Index, Planes, Sum, roles_of, shape_of
+from ..geometry import Convolution, Pair, choice, resolve
+from ..terms import PADDING, Index, Planes, Sum, meetings, roles_of, shape_of, term_counts
 
 SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding", "padding_mode")
 BACKENDS = tuple(name for name in arrays.BACKENDS if name != "torch")  # torch is the judge here
@@ -33,12 +34,12 @@ class Comparison(NamedTuple):
 
 
 def small_integers(name: str, shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """An operand whose sums can be checked by eye: seeded, uneven, without zeros, never all ones."""
-    seed = {"input": 11, "weight": 23, "grad_output": 5, "bias": 2}[name]
-    values = np.array([2, -1, 3, 1, -2, 4, -3], dtype)
-    picks = np.random.RandomState(seed).randint(len(values), size=shape)
-    picks.flat[0] = 0
-    return values[picks]
+    """An operand whose sums can be checked by eye. Each run of nine values has no repeat, so a flip shows."""
+    values, size = np.array([2, -1, 3, 1, -2, 4, -3, 5, -4], dtype), math.prod(shape)
+    seed = {"input": 11, "weight": 22, "grad_output": 3, "bias": 2}[name]
+    keys = np.random.RandomState(seed).rand(-(-size // len(values)), len(values))
+    keys[0, seed % 3] = -1  # so that a single cell is not 1
+    return values[keys.argsort().ravel()[:size]].reshape(shape)
 
 
 def as_arrays(input: Any, weight: Any, bias: Any = None, grad_output: Any = None) -> dict[str, np.ndarray]:
@@ -134,16 +135,17 @@ class Case:
         return tuple(i % size for i, size in zip(index, shape, strict=True))
 
     def cell_near(self, result: str, planes: Planes, centre: Pair | None = None) -> Index:
-        """A cell of the result in these planes: at the position `centre` of y, or else in the middle."""
-        side, shape = roles_of(self.op, result).side, self.shape(result)
-        lead = planes.lead(self.conv, side)
+        """A cell of the result in these planes with many terms, near a position of y or the middle."""
+        side, (rows, cols, _) = roles_of(self.op, result).side, self.conv.geometry
+        cell = list(planes.lead(self.conv, side))
         if result == "grad_bias":
-            return lead[1:]
-        if centre is None or side == "w":
-            return (*lead, shape[2] // 2, shape[3] // 2)
-        axes = zip((self.conv.geometry.rows, self.conv.geometry.cols), centre, strict=True)
-        position = [x_position(axis, o, axis.kernel // 2) if side == "x" else o for axis, o in axes]
-        return (*lead, *np.clip(position, 0, np.subtract(shape[2:], 1)).tolist())
+            return (cell[1],)
+        for axis, o in enumerate(centre or (rows.y_size // 2, cols.y_size // 2)):
+            table, size = meetings(self.conv, axis), self.shape(result)[2 + axis]
+            near = table[side][(table["y"] == o) & (table["x"] != PADDING)]
+            near = sorted(near.tolist() or [size // 2], key=lambda position: abs(position - size // 2))
+            cell.append(max(near, key=term_counts(self.conv, result, axis).item))
+        return tuple(cell)
 
     def sum(self, result: str, cell: Index) -> Sum:
         return Sum(self.conv, self.operands, result, cell)
@@ -178,6 +180,8 @@ class Case:
         from ..diagnosis.candidates import candidate_results
 
         assert self.candidate is not None
+        if not self.candidate[1].startswith(self.op):
+            return dict.fromkeys(RESULTS, f"your code is for {self.candidate[1]}, not for {self.op}")
         operands: list[Any] = [self.operands.get(name) for name in ("input", "weight", "bias", "grad_output")]
         return candidate_results(*self.candidate, *operands, settings=self.settings)  # type: ignore[misc]
 

@@ -68,12 +68,15 @@ class Settings(NamedTuple):
         settings = {name: getattr(self, name) for name in SETTINGS}
         conv = resolve(self.op, *shapes, **settings)
         dtype = next((array.dtype for array in own.values()), np.float32)
+        limit = max([LARGEST_EXAMPLE, *(array.size for array in own.values())])
+        if max(map(sum, conv.padding)) > limit**0.5:
+            raise ValueError(f"a padding of {max(map(max, conv.padding)):,} cells is too wide to draw")
         operands = {}
         for name in ("input", "weight", "grad_output", "bias")[: 4 if self.bias else 3]:
             shape = shape_of(conv, name)
             if name in own and own[name].shape == shape:
                 operands[name] = own[name]
-            elif math.prod(shape) > max([LARGEST_EXAMPLE, *(array.size for array in own.values())]):
+            elif math.prod(shape) > limit:
                 raise ValueError(
                     f"{name} would have shape {shape}, but an example may have {LARGEST_EXAMPLE:,} cells"
                 )

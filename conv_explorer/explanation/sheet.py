@@ -41,7 +41,7 @@ class Panel:
     side: str | None  # whose plane is drawn; None for a matrix, which has only one
     tensor: str  # the operand or result that the cells belong to
     ids: np.ndarray | None = None  # each cell's flat index in the tensor; None if this is the tensor
-    filler: str = ""  # what a FILLER or a padding cell is
+    filler: str = ""  # what a FILLER or a padding cell is; a legend shows the part before a colon
     frames: tuple[Frame, Frame] | None = None  # the padding to draw around the plane
     notes: list[Note] = field(default_factory=list)
     marks: np.ndarray | None = None  # as in `Comparison`

@@ -103,13 +103,23 @@ def listing(primitive: str) -> list[dict[str, Any]]:
         for offset, part in enumerate(text.split("\n")):
             row += offset > 0
             if part:
-                lines[row]["tokens"].append([style, part])
+                tokens = lines[row]["tokens"]
+                joined = tokens.pop()[1] if tokens and tokens[-1][0] == style else ""
+                tokens.append([style, joined + part])
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             lines[node.lineno - 1]["binds"].append(node.id)
         elif isinstance(node, ast.AugAssign):
             lines[node.lineno - 1]["adds"] = True
     return lines
+
+
+def _literal(values: Any, indent: int) -> str:
+    """Nested lists with one innermost list on each line."""
+    if not isinstance(values, list):
+        return repr(values).removesuffix(".0")
+    separator = ",\n" + " " * (indent + 1) if isinstance(values[0], list) else ", "
+    return f"[{separator.join(_literal(value, indent + 1) for value in values)}]"
 
 
 def snippet(case: Case, result: str) -> str:
@@ -125,10 +135,7 @@ def snippet(case: Case, result: str) -> str:
     for name, operand in case.operands.items():
         values = f"torch.randn{operand.shape}"
         if is_short:
-            text = np.array2string(operand.astype(np.float64), 10**6, separator=", ", threshold=10**6,
-                                   formatter={"float_kind": lambda v: repr(float(v)).removesuffix(".0")},
-                                   prefix="    ")  # fmt: skip
-            values = f"torch.tensor(\n    {text}, dtype=torch.float64)"
+            values = f"torch.tensor(\n    {_literal(operand.tolist(), 4)}, dtype=torch.float64)"
         lines.append(f"{name} = {values}{'' if name == 'grad_output' else '.requires_grad_()'}")
     if result == "grad_bias" and "bias" not in case.operands:
         dtype = "dtype=torch.float64, " if is_short else ""

@@ -18,6 +18,7 @@ INK, SOFT, LINE, ACCENT, ALARM = "#1c1c1c", "#666666", "#b8b8b8", "#2163c4", "#c
 HEAT = LinearSegmentedColormap.from_list("heat", ["#2878eb", "white", "#f07d14"])
 NON_FINITE = {"NaN": "#cd28cd", "Inf": "#ffe100", "-Inf": "#00e1e1"}
 MAP_SIDE = 7  # of a plane that has too many cells for numbers
+MAP_PIXELS = 1024  # more than such a map has in any picture
 Cell = tuple[int, int]
 
 
@@ -36,7 +37,7 @@ def heat_image(values: np.ndarray) -> tuple[np.ndarray, str]:
     is_finite = np.isfinite(values)
     finite = np.where(is_finite, values, 0).astype(np.float64)
     scale = np.abs(finite).max(initial=0)
-    image = HEAT(0.5 + 0.5 * np.sign(finite) * np.sqrt(np.abs(finite) / (scale or 1)))
+    image = HEAT(0.5 + 0.5 * np.sign(finite) * (np.abs(finite) / (scale or 1)) ** 0.75)
     key = f"blue {number(-scale, 2)} to orange {number(scale, 2)}"
     for (name, colour), word in zip(NON_FINITE.items(), ("magenta", "yellow", "cyan"), strict=True):
         found = np.isnan(values) if name == "NaN" else values == float(name)
@@ -55,10 +56,10 @@ class Plane:
         frames: Any = panel.frames or [(0, np.arange(size)) for size in shape[2:]]
         (self.top, self.row_sources), (self.left, self.col_sources) = frames
         rows, cols = self.row_sources[:, None], self.col_sources
-        self.values = panel.values[self.lead][rows, cols]
+        self.values = panel.values[self.lead][rows, cols].astype(np.float64)
         self.is_empty = (rows == PADDING) | (cols == PADDING)
         if panel.ids is not None:
-            self.is_empty = panel.ids[self.lead] == FILLER
+            self.is_empty = self.is_empty | (panel.ids[self.lead][rows, cols] == FILLER)
         marks = np.zeros(shape[2:]) if panel.marks is None else panel.marks[self.lead]
         self.is_wrong = (marks[rows, cols] == MISMATCH) & ~self.is_empty
         is_short = self.values.size <= 1400 and all(len(_cell_text(v)) <= 3 for v in self.values.flat)
@@ -67,6 +68,15 @@ class Plane:
         self.cell_width = self.cell_height * (1.4 if self.has_numbers and not is_short else 1)
         self.height, self.width = np.multiply(self.values.shape, (self.cell_height, self.cell_width))
         self.font = 11 if is_short else 8.5
+
+    def cell_at(self, row: int, col: int) -> tuple[str, int]:
+        """The tensor, and the flat index in it, of the cell that stands here."""
+        panel, at = (
+            self.panel,
+            (*self.lead, self.row_sources[row + self.top], self.col_sources[col + self.left]),
+        )
+        flat = np.ravel_multi_index(at, panel.values.shape) if panel.ids is None else panel.ids[at]
+        return panel.tensor, int(flat)
 
     def draw(self, axes: Axes, x: float, y: float, lit: Mapping[Cell, int], outlined: list[Cell]) -> None:
         """`lit` gives the term of each cell that is in the sum."""
@@ -111,7 +121,9 @@ class Plane:
                 hatch=None if is_ghost or not kinds else "..." if "added" in kinds else "///",
                 zorder=1 if is_ghost else 2,
             )
-            if not self.is_empty[at]:
+            if not self.is_empty[at] or (
+                panel.ids is not None and not panel.frames and (panel.side or value)
+            ):
                 style = {"color": SOFT, "style": "italic"} if is_ghost else {}
                 write(self._axes, x + self.cell_width / 2, y + 0.56, _cell_text(value), self.font, **style)
             if term is not None and term < 99:
@@ -121,8 +133,9 @@ class Plane:
                 write(self._axes, x + self.cell_width - 0.17, y + 0.2, "✗", 8, color=ALARM)
 
     def _draw_map(self, lit: Mapping[Cell, int]) -> None:
-        (x, y), (image, key) = self._corner, heat_image(np.where(self.is_empty, 0, self.values))
-        image[self.is_wrong] = to_rgba(INK)
+        kept = tuple(slice(None, None, 1 + size // MAP_PIXELS) for size in self.values.shape)
+        (x, y), (image, key) = self._corner, heat_image(np.where(self.is_empty[kept], 0, self.values[kept]))
+        image[self.is_wrong[kept]] = to_rgba(INK)
         self._axes.imshow(image, extent=(x, x + self.width, y + self.height, y), interpolation="nearest")
         self._box(-self.top, -self.left, *self.values.shape, fill=False, edgecolor=LINE)
         key += "\nblack differs from autograd" if self.is_wrong.any() else ""

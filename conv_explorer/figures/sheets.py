@@ -8,13 +8,14 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ..explanation import text
 from ..explanation.case import MISMATCH, UNDECIDED, Case
 from ..explanation.digest import digest
 from ..explanation.sheet import Panel, Product, Sheet, Step
 from ..explanation.views import sheet_of
-from ..terms import Index, Planes, Sum, roles_of
+from ..terms import Index, Planes, Sum, Term, roles_of
 from .panels import ACCENT, ALARM, INK, SOFT, Cell, Plane, heat_image, pair_colour, write
 
 INCHES_PER_CELL = 0.36
@@ -63,7 +64,7 @@ class Drawing:
             for line in filter(None, text.formula(case, self.result)):
                 self._paragraph(line, 8.5, family="monospace", color=SOFT)
             for step, row in zip(sheet.steps, rows, strict=True):
-                self._step(step, row, cell, blocks.index(planes) * per_block, term)
+                self._step(step, row, cell, self._numbering(terms), blocks.index(planes) * per_block, term)
             self._terms(terms, cell, term)
             self._numbers(terms, cell, term)
             self.axes.set(xlim=(0, self.width), ylim=(self.y + 0.3, 0), aspect="auto")
@@ -76,7 +77,24 @@ class Drawing:
             self.y += LINE_HEIGHT * size / 9
             write(self.axes, self.width / 2, self.y - LINE_HEIGHT / 2, line, size, **style)
 
-    def _step(self, step: Step, row: list[Any], cell: Index, first: int, term: int | None) -> None:
+    def _numbering(self, terms: Sum) -> dict[frozenset, int]:
+        """The number of each listed term, by its cells: a view may meet them in another order."""
+        return {
+            frozenset(
+                (name, int(np.ravel_multi_index(at, self.case.shape(name)))) for name, at, _ in term.factors
+            ): number
+            for number, term in enumerate(terms if len(terms) <= MOST_LISTED else ())
+        }
+
+    def _step(
+        self,
+        step: Step,
+        row: list[Any],
+        cell: Index,
+        numbers: dict[frozenset, int],
+        first: int,
+        term: int | None,
+    ) -> None:
         self.y += 0.25
         self._paragraph(step.caption)
         shown = {item.panel: item for item in row if isinstance(item, Plane)}
@@ -88,8 +106,12 @@ class Drawing:
         lit: dict[Panel, dict[Cell, int]] = {panel: {} for panel in shown}
         if step.link:
             pairs = [pair for at in outlined[step.link.result] for pair in _pairs(step.link, shown, at)]
-            for number, pair in enumerate(pairs, first):
-                for panel, position in zip(step.link.operands, pair, strict=True):
+            if step.link.bias and numbers and term in (None, len(numbers) - 1):
+                lit[step.link.bias][0, 0] = len(numbers) - 1
+            for place, pair in enumerate(pairs, first):
+                factors = list(zip(step.link.operands, pair, strict=True))
+                number = numbers.get(frozenset(shown[panel].cell_at(*at) for panel, at in factors), place)
+                for panel, position in factors:
                     if term is None or number <= term:
                         lit[panel][position] = number
                     if number == term:
@@ -110,10 +132,7 @@ class Drawing:
         self._paragraph(f"{name} has {len(terms):,} term{'' if len(terms) == 1 else 's'}", weight="bold")
         if len(terms) > MOST_LISTED:
             return self._charts(terms, last)
-        labels = [
-            "×".join(f"({text.number(v, 3)})" if v < 0 else text.number(v, 3) for *_, v in t.factors)
-            for t in terms
-        ]
+        labels = [_label(term) for term in terms]
         lines: list[list[int]] = [[]]
         widths = [(len(label) + 3.5) * LETTER_WIDTH for label in labels]
         for number, width in enumerate(widths):
@@ -144,7 +163,7 @@ class Drawing:
 
     def _charts(self, terms: Sum, last: int | None) -> None:
         found, share = digest(terms), (self.width - 2) / 3
-        titles = "contribution by position", f"subtotal by {terms.roles.summed}", "running sum"
+        titles = ["contribution by position", f"subtotal by {terms.roles.summed}", "running sum"]
         boxes = [(1 + column * share + 1.5, self.y + 0.9, share - 2, 3.4) for column in range(3)]
         plots = [self.axes.inset_axes(box, transform=self.axes.transData) for box in boxes]
         image, key = heat_image(found.contributions)
@@ -152,8 +171,14 @@ class Drawing:
         plots[0].set(xticks=[], yticks=[])
         plots[0].set_xlabel(key, size=7.5, color=SOFT)
         subtotals, curve = (np.where(np.isfinite(v), v, np.nan) for v in (found.subtotals, found.curve))
-        plots[1].stairs(subtotals, np.arange(len(subtotals) + 1) - 0.5, fill=True, color=ACCENT)
-        plots[1].xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
+        if len(subtotals) > 1:
+            plots[1].stairs(subtotals, np.arange(len(subtotals) + 1) - 0.5, fill=True, color=ACCENT)
+            plots[1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        else:
+            titles[1] = "largest terms"
+            plots[1].set_axis_off()
+            lines = (f"{_label(term)} = {text.number(term.product, 3)}" for term in found.largest.values())
+            write(plots[1], 0.5, 0.5, "\n".join(lines), 8, linespacing=1.7)
         plots[2].plot(np.linspace(0, len(terms), len(curve)), curve, color=ACCENT)
         if last is not None:
             plots[2].axvline(last + 1, color=INK, linewidth=1)
@@ -195,6 +220,10 @@ class Drawing:
         )
         self.y += 1.9
         self._paragraph(sheet.verdict, 8.5, color=SOFT if sheet.comparison and sheet.comparison.ok else ALARM)
+
+
+def _label(term: Term) -> str:
+    return "×".join(f"({text.number(v, 3)})" if v < 0 else text.number(v, 3) for *_, v in term.factors)
 
 
 def _width(item: Plane | str) -> float:

@@ -73,7 +73,7 @@ def explore(
     from .explorers import Explorer
 
     start = PRESETS[choice("preset", "plain" if preset is None else preset, PRESETS)]
-    signed, first_result = None, start.result
+    signed, first_result, fixed = None, start.result, {}
     if candidate is not None:
         from ..diagnosis.candidates import adapt
 
@@ -81,17 +81,29 @@ def explore(
         adapted = adapt(*signed)
         op, first_result = adapted.op, first_result if first_result in adapted.results else adapted.results[0]
         signed = candidate, op if "output" in adapted.results else signed[1]
+        fixed = _settings_of_layer(op, dict(adapted.built_in))
     if input is None and weight is None and grad_output is None:
         if not isinstance(bias, bool | None):
             raise TypeError("without input and weight, bias must be True or False")
         chosen = {name: value for name, value in {"op": op, "bias": bias}.items() if value is not None}
-        case, own = start.settings.changed(**chosen, **settings).case({}, signed), {}
+        case, own = start.settings.changed(**fixed | chosen | settings).case({}, signed), {}
     elif preset is not None:
         raise TypeError("a preset brings its own operands: give either preset, or input and weight")
     else:
         case = Case(op or Settings().op, as_arrays(input, weight, bias, grad_output), signed, **settings)
         own = case.given
     return Explorer(case, own, result or first_result, view or start.view, cell, like=input)
+
+
+def _settings_of_layer(op: str, built_in: dict[str, Any]) -> dict[str, Any]:
+    """An example that suits a candidate whose settings are fixed, as a module's are."""
+    if "weight_size" in built_in:
+        m, c, *kernel = built_in.pop("weight_size")
+        channels = (c * built_in.get("groups", 1), m)[:: 1 if op == "conv2d" else -1]
+        spans = (d * (k - 1) + 1 for d, k in zip(built_in.get("dilation", (1, 1)), kernel, strict=True))
+        built_in |= {"in_channels": channels[0], "out_channels": channels[1], "kernel_size": kernel}
+        built_in["input_size"] = [span + 2 for span in spans]
+    return built_in
 
 
 def explore_model(

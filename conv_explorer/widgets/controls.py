@@ -24,15 +24,17 @@ def close_tree(widget: widgets.Widget) -> None:
 class PairControl(widgets.HBox):
     """A field for the height and one for the width, which move together while they are linked."""
 
-    def __init__(self, name: str, changed: Callable[[], None]) -> None:
+    def __init__(self, name: str, changed: Callable[[], None], look: dict[str, Any]) -> None:
         label = name.removesuffix("_size") if name != "input_size" else "input size"
         self.fields = [
             widgets.BoundedIntText(
-                min=PER_AXIS[name], max=_LARGEST, description=text, tooltip=f"{name}: {axis}"
+                min=PER_AXIS[name], max=_LARGEST, description=text, tooltip=f"{name}: {axis}", **look
             )
             for text, axis in ((label, "height"), ("×", "width"))
         ]
-        self.link = widgets.ToggleButton(True, icon="link", tooltip=f"One {name} for both axes")
+        self.link = widgets.ToggleButton(
+            True, icon="link", tooltip=f"One {name} for both axes", layout=look["layout"]
+        )
         super().__init__([*self.fields, self.link], _dom_classes=["ce-pair", f"ce-set-{name}"])
         self._changed, self._is_quiet = changed, False
         for part in self.children:
@@ -63,11 +65,16 @@ class Controls(widgets.VBox):
 
     def __init__(self, changed: Callable[[], None], chosen: Callable[[str], None]) -> None:
         self._changed, self._chosen, self._is_quiet = changed, chosen, False
-        self.pairs = {name: PairControl(name, self._report) for name in PER_AXIS}
+        # A layout and a style are widgets too, and each widget costs the browser time: share them.
+        look = {"layout": widgets.Layout(), "style": widgets.widget_description.DescriptionStyle()}
+        self.pairs = {name: PairControl(name, self._report, look) for name in PER_AXIS}
         self.singles: dict[str, Any] = {
             "op": widgets.ToggleButtons(options=list(OPERATORS)),
-            "backend": widgets.Dropdown(options=BACKENDS, description="backend"),
-            **{name: widgets.BoundedIntText(1, min=1, max=_LARGEST, description=name) for name in COUNTS},
+            "backend": widgets.Dropdown(options=BACKENDS, description="backend", **look),
+            **{
+                name: widgets.BoundedIntText(1, min=1, max=_LARGEST, description=name, **look)
+                for name in COUNTS
+            },
             "bias": widgets.Checkbox(description="bias", indent=False),
             "padding_mode": widgets.Dropdown(options=PADDING_MODES, description="padding_mode"),
             "same": widgets.Checkbox(description='padding="same"', indent=False),
@@ -76,10 +83,12 @@ class Controls(widgets.VBox):
             control.add_class(f"ce-set-{name}")
             control.observe(lambda _: self._report(), "value")
         titles = [("choose…", ""), *((preset.title, name) for name, preset in PRESETS.items())]
-        self.preset = widgets.Dropdown(options=titles, description="preset").add_class("ce-set-preset")
+        self.preset = widgets.Dropdown(options=titles, description="preset", **look).add_class(
+            "ce-set-preset"
+        )
         self.preset.observe(self._pick, "value")
-        op, backend, *counts, mode, same = self.singles.values()
-        rows = [[op, self.preset, backend], [*self.pairs.values(), mode, same], counts]
+        op, backend, *others = self.singles.values()
+        rows = [[op, self.preset, backend], [*self.pairs.values(), *others]]
         super().__init__([widgets.HBox(row).add_class("ce-controls") for row in rows])
 
     def _pick(self, change: Any) -> None:

@@ -51,17 +51,16 @@ class CaseWidget(widgets.VBox):
         notes: Sequence[str] = (),
     ) -> None:
         """`own` are the operands that the user brought, which return whenever the settings fit them."""
-        self._case, self._own, self._notes, self._is_busy = case, own, list(notes), True
+        self._case, self._own, self._notes = case, own, list(notes)
         self._drawn: list[Any] = []
         self._selection = Selection.opening(case, view, result, cell)
         scene = self._scene(self._selection)  # before any widget exists, in case it raises
-        self._grids = View(scene=scene, selection=self._selection.to_json())
         self._controls = Controls(self._on_controls, self._on_preset)
         self._message = widgets.HTML(layout={"display": "none"}).add_class("ce-message")
+        self._grids = View(scene=scene, selection=self._selection.to_json())
         super().__init__([self._controls, self._message, self._grids])
         self._show_settings()
         self._publish()
-        self._is_busy = False
         self._grids.observe(self._on_selection, "selection")
         self._grids.on_msg(self._on_message)
 
@@ -69,6 +68,7 @@ class CaseWidget(widgets.VBox):
         """Change settings, such as `stride=2`. An impossible one raises, and nothing changes."""
         self._load(Settings.of(self._case).changed(**settings))
         self._show_settings()
+        self._controls.preset.value = ""
 
     def close(self) -> None:
         for child in getattr(self, "children", ()):
@@ -82,8 +82,9 @@ class CaseWidget(widgets.VBox):
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """With a picture, for where widgets don't run."""
-        _, result, cell, planes, *_ = self._selection
-        picture = figure_of(self._case, "terms", result, cell or self._case.cell_near(result, planes), planes)
+        view, result, cell, planes, *_ = self._selection
+        shown = "terms" if {"tooLarge", "slice"} & self._grids.scene.keys() else view
+        picture = figure_of(self._case, shown, result, cell or self._case.cell_near(result, planes), planes)
         return super()._repr_mimebundle_(**options) | {"image/png": picture._repr_png_()}
 
     # What to draw
@@ -114,16 +115,14 @@ class CaseWidget(widgets.VBox):
         self._drawn = needs
         return scene
 
-    def _select(self, selection: Selection) -> None:
-        scene = self._scene(selection)
-        self._selection, self._is_busy = selection, True
-        try:
-            with self._grids.hold_sync():
+    def _select(self, selection: Selection, *, is_news: bool = True) -> None:
+        """What the browser chose itself is no news to it: sent back, it would undo later keystrokes."""
+        scene, self._selection = self._scene(selection), selection
+        with self._grids.hold_sync():
+            if is_news:
                 self._grids.selection = selection.to_json()
-                if scene:
-                    self._grids.scene = scene
-        finally:
-            self._is_busy = False
+            if scene:
+                self._grids.scene = scene
         self._publish()
 
     def _publish(self) -> None:
@@ -209,12 +208,17 @@ class CaseWidget(widgets.VBox):
             self._show_settings()
 
     def _on_selection(self, change: Any) -> None:
-        if self._is_busy:
+        if change.new == self._selection.to_json():
             return
         sent = Selection(**change.new)
-        selection = sent._replace(planes=Planes(*sent.planes), centre=(sent.centre[0], sent.centre[1]))
+        oh, ow = self._selection.centre if sent.centre == change.old["centre"] else sent.centre
+        selection = sent._replace(planes=Planes(*sent.planes), centre=(oh, ow))
         with self._reporting():
-            self._select(selection.pinned(self._case, sent.cell))
+            try:
+                self._select(selection.pinned(self._case, sent.cell), is_news=False)
+            except Exception:
+                self._select(self._selection)  # or the browser would wait for a scene that never comes
+                raise
 
     def _on_message(self, _: Any, message: dict[str, Any], buffers: Any) -> None:
         with self._reporting():

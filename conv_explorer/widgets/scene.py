@@ -39,13 +39,17 @@ class Selection(NamedTuple):
 
     @classmethod
     def opening(cls, case: Case, view: str, result: str, cell: Any) -> "Selection":
-        """On `cell`; without one, in the planes of the first wrong cell, or else in the first planes."""
+        """On `cell`. Without one, in the first planes that have a wrong cell, or else more than zeros."""
         rows, cols, _ = case.conv.geometry
         names = choice("view", view, VIEWS), choice("result", result, RESULTS)
         selection = cls(*names, centre=(rows.y_size // 2, cols.y_size // 2))
         if cell is None and not isinstance(shown := case.shown(result), str):
-            wrong = np.argwhere(case.compare(result, shown).marks == MISMATCH)
-            selection = selection.pinned(case, wrong[0] if len(wrong) else None)
+            wrong = case.compare(result, shown).marks == MISMATCH
+            if wrong.any():
+                selection = selection.pinned(case, np.unravel_index(wrong.argmax(), wrong.shape))
+            else:
+                first = np.unravel_index((shown != 0).argmax(), shown.shape)
+                selection = selection._replace(planes=selection.pinned(case, first).planes)
         return selection.pinned(case, cell)
 
     def pinned(self, case: Case, cell: Any) -> "Selection":
@@ -99,6 +103,7 @@ def scene_of(case: Case, selection: Selection, *, whole: bool, live: bool, notes
         "result": selection.result,
         "views": [[name, title] for name, (title, _) in VIEWS.items()],
         "results": [[name, name] for name in RESULTS],
+        "centre": selection.centre,
         "positions": [case.conv.geometry.rows.y_size, case.conv.geometry.cols.y_size],
     }
     try:

@@ -23,6 +23,16 @@ class ExplorerOnPage:
             self.root.locator(f'[data-{kind}-tab="{name}"]').click()
             expect(self.root).to_have_attribute(f"data-{kind}", name)
 
+    def go_to(self, result, lead):
+        """Open a plane of a result, through the fields above its grid."""
+        self.open(result=result)
+        panel = self.root.locator(f'[data-panel="{result}"]')
+        shape = map(int, panel.locator("figcaption small").text_content().split("×"))
+        wanted = [index for index, size in zip(lead, shape, strict=False) if size > 1]
+        for number, index in enumerate(wanted):
+            panel.locator("input").nth(number).fill(str(index))
+            panel.locator("input").nth(number).press("Enter")
+
     def enter(self, setting, value, axis=0):
         field = self.area.locator(f".ce-set-{setting} input").nth(axis)
         field.fill(str(value))

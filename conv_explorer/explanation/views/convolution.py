@@ -31,7 +31,7 @@ def _gather(case: Case, result: str) -> list[Step]:
 def _scatter(case: Case, result: str) -> list[Step]:
     names, (rows, cols, groups) = names_of(case.op, result), case.conv.geometry
     ids = picked(ids_of(case, names["y"]), _spread(rows), _spread(cols))
-    y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="an inserted zero")
+    y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="inserted zero")
     w = rearranged(case, "weight, flipped", "weight", "w", ids_of(case, "weight")[:, :, ::-1, ::-1])
     # The kernel now leads from m to c, so its two channel axes trade places within each group.
     swapped = w.values.reshape(groups, -1, *w.values.shape[1:]).swapaxes(1, 2)

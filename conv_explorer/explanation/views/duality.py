@@ -21,10 +21,25 @@ def sheet(case: Case, result: str) -> Sheet:
     names = names_of(case.op, result)
     for panel in theirs.panels:  # so that each cell knows its twin
         assert panel.side is not None
-        panel.tensor, panel.ids, panel.filler = names[panel.side], ids[panel.side], panel.filler or "added"
-    steps: list[Step] = [ours, theirs]
-    finding = f"{case.op}'s {result} is {dual.op}'s {counterpart}. Lines join the same numbers."
+        panel.tensor, panel.ids, panel.filler = (
+            names[panel.side],
+            ids[panel.side],
+            panel.filler or "added zero",
+        )
+    steps = [_input_first(step) if result == "grad_weight" else step for step in (ours, theirs)]
+    bias = ", plus the bias" if result == "output" and "bias" in case.operands else ""
+    finding = (
+        f"{case.op}'s {result} is {dual.op}'s {counterpart}{bias}. Lines join the tensors that correspond."
+    )
     return judged(case, steps, ours.panels[-1])._replace(remark=finding)
+
+
+def _input_first(step: Step) -> Step:
+    """With the names in the same order in both rows, the lines between them cross."""
+    first, _, second, *rest = step.items
+    if step.panels[0].title != "input":
+        first, second = second, first
+    return step._replace(items=[first, "×", second, *rest])
 
 
 def _dual(case: Case) -> tuple[Case, dict[str, np.ndarray], str]:

@@ -32,7 +32,7 @@ def sheet(case: Case, result: str) -> Sheet:
     y = ids_of(case, names["y"])
     ids = {"x": _unfolded(case, names["x"]), "w": _filters(case, names["w"])}
     ids["y"] = y.swapaxes(0, 1).reshape(y.shape[1], -1)
-    fillers = {"x": padding_reason(case), "w": "a channel of another group", "y": ""}
+    fillers = {"x": padding_reason(case), "w": "another group: no weight joins these channels", "y": ""}
     tiles = {"x": (taps, places), "w": (0, taps), "y": (0, places)}
 
     made: dict[str, Panel] = {}

@@ -30,7 +30,7 @@ def sheet(case: Case, result: str) -> Sheet:
     x, y = (padded_ids if is_padded else ids_of)(case, names["x"]), ids_of(case, names["y"])
     ids = {"x": x.reshape(len(x), -1).T, "y": y.reshape(len(y), -1).T, "w": _matrix(case, names["w"])}
     tiles = {"x": (cols.x_size, 0), "y": (cols.y_size, 0), "w": (cols.y_size, cols.x_size)}
-    filler = "no tap of the kernel joins these two cells"
+    filler = "no weight: no tap of the kernel joins these two cells"
     made = {
         s: rearranged(case, "A" if s == "w" else s, names[s], None, ids[s], filler=filler, tiles=tiles[s])
         for s in names

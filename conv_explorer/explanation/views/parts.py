@@ -14,8 +14,12 @@ SIGNS = {"gather": "⋆", "scatter": "⊗", "correlate": "⋆"}
 
 def padding_reason(case: Case) -> str:
     if case.op == "conv_transpose2d":
-        return "cropped away by padding: it gives no term"
-    return "zero padding: it gives no term" if case.conv.padding_mode == "zeros" else "padding"
+        return "cropped by padding: it gives no term"
+    return (
+        "zero padding: it gives no term"
+        if case.conv.padding_mode == "zeros"
+        else f"{case.conv.padding_mode} padding"
+    )
 
 
 def plain_panel(case: Case, name: str, side: str | None, values: np.ndarray | None = None) -> Panel:
@@ -94,7 +98,7 @@ def rearranged(case: Case, title: str, name: str, side: str | None, ids: np.ndar
 def collected(case: Case, result: str, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Each of `values` added to the cell of the result that its id names, and then the bias."""
     kept, shape = ids != FILLER, case.shape(result)
-    total = np.bincount(ids[kept], values[kept], math.prod(shape)).reshape(shape)
+    total = np.bincount(ids[kept], values[kept], math.prod(shape)).astype(np.float64).reshape(shape)
     return total + planar(case.operands["bias"]) if result == "output" and "bias" in case.operands else total
 
 

@@ -3,28 +3,45 @@
 // A host is a widget's model or an exported page. It has `scene()`, `selection()`, `select(selection)`
 // and `send(message)`, and calls `update()` when the first two have changed.
 
-import { button, el, fill, indexField } from "./dom.js";
+import { Code } from "./code.js";
+import { button, el, fill, indexField, isNotebookKey, patch } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { planesShowing, unpack } from "./panel.js";
 import { Sheet } from "./sheet.js";
 import { Stepper } from "./stepper.js";
 
 const KEYS = "A click pins a cell, Escape lets go, arrow keys move, comma and period step, space plays.";
-const LETTERS = "n is the sample. c, ih, iw are a channel and a position of the side that the kernel slides over; " +
+const LETTERS =
+  "n is the sample. c, ih, iw are a channel and a position of the side that the kernel slides over; " +
   "m, oh, ow of the side with one cell per window; kh, kw is a tap of the kernel.";
 
 export class App {
   constructor(host) {
-    Object.assign(this, { host, opened: { source: true }, memory: { grids: [] } });
+    Object.assign(this, {
+      host,
+      code: new Code(),
+      head: el("div"),
+      stage: el("div"),
+      foot: el("div"),
+      memory: { grids: [] },
+    });
     this.inspector = new Inspector({
       goToTerm: (term) => this.sheet.goToTerm(term),
       openBlock: (block) => this.sheet.openBlock(block),
       nextCell: (isFirst) => this.sheet.nextCell(isFirst),
     });
     this.stampStepper = new Stepper("stamp", (stamp) => this.sheet.goToStamp(stamp));
-    // The attribute keeps JupyterLab from taking the keys.
-    this.node = el("div", { class: "conv-explorer", "data-lm-suppress-shortcuts": "true" });
-    this.node.addEventListener("keydown", (event) => event.stopPropagation());
+    this.node = el(
+      "div",
+      { class: "conv-explorer" },
+      this.head,
+      this.stage,
+      this.inspector.node,
+      this.code.node,
+      this.foot,
+    );
+    // To a notebook, plain keys are commands: a digit would turn the cell into a heading.
+    this.node.addEventListener("keydown", (event) => isNotebookKey(event) || event.stopPropagation());
     this.update();
   }
 
@@ -48,7 +65,8 @@ export class App {
   }
 
   update() {
-    const scene = this.host.scene(), selection = this.host.selection();
+    const scene = this.host.scene(),
+      selection = this.host.selection();
     if (scene.result !== selection.result) return; // its scene is on the way
     const focused = this.node.contains(document.activeElement) && document.activeElement.dataset.focus;
     if (scene !== this.scene) this.build(scene, selection);
@@ -59,7 +77,9 @@ export class App {
 
   /** Redrawing must not take the keyboard from the user. */
   refocus(name) {
-    [...this.node.querySelectorAll("[data-focus]")].find((node) => node.dataset.focus === name)?.focus({ preventScroll: true });
+    [...this.node.querySelectorAll("[data-focus]")]
+      .find((node) => node.dataset.focus === name)
+      ?.focus({ preventScroll: true });
   }
 
   build(scene, selection) {
@@ -73,23 +93,32 @@ export class App {
     this.scene = scene;
     this.sheet = scene.tooLarge ? null : new Sheet(scene, this, this.abort.signal);
     if (scene.digest) this.keep(scene.digest);
-    Object.assign(this.node.dataset, { op: scene.op, view: scene.view, result: scene.result, case: scene.case });
-    const tabs = el("nav", { class: "ce-tabs" }, this.tabs("result", scene.results), this.tabs("view", scene.views));
-    if (!this.sheet) return fill(this.node, tabs, this.refusal(scene));
-    const [formula, conditions] = scene.formula;
-    fill(
-      this.node,
-      tabs,
-      this.summary(scene),
-      this.place(scene, selection),
-      el("p", { class: "ce-formula" }, formula, conditions && el("small", {}, conditions)),
-      this.sheet.node,
-      this.inspector.node,
-      this.sheet.code?.node,
-      el("p", { class: "ce-hint" }, KEYS, scene.panels.some((panel) => panel.editable) && " Double-click an operand to edit it."),
-      el("p", { class: "ce-hint" }, LETTERS),
+    Object.assign(this.node.dataset, {
+      op: scene.op,
+      view: scene.view,
+      result: scene.result,
+      case: scene.case,
+    });
+    const tabs = el(
+      "nav",
+      { class: "ce-tabs" },
+      this.tabs("result", scene.results),
+      this.tabs("view", scene.views),
     );
+    this.code.load(scene);
+    this.inspector.node.hidden = !this.sheet;
+    fill(this.stage, this.sheet?.node);
+    patch(this.foot, this.sheet && this.hints(scene));
+    if (!this.sheet) return patch(this.head, tabs, this.refusal(scene));
+    const [sum, conditions] = scene.formula;
+    const formula = el("p", { class: "ce-formula" }, sum, conditions && el("small", {}, conditions));
+    patch(this.head, tabs, this.summary(scene), this.place(scene), formula);
     this.sheet.follow(selection, last);
+  }
+
+  hints(scene) {
+    const editing = scene.panels.some((panel) => panel.editable) && " Double-click an operand to edit it.";
+    return [el("p", { class: "ce-hint" }, KEYS, editing), el("p", { class: "ce-hint" }, LETTERS)];
   }
 
   tabs(key, titles) {
@@ -97,12 +126,16 @@ export class App {
     const tab = ([name, title]) => {
       const changes = key === "result" ? { result: name, cell: null } : { view: name };
       const isPlain = key === "view" && scene.result === "grad_bias" && name !== "terms";
-      return button(title, isPlain ? "grad_bias is a plain sum, with no other view" : null, () => this.request(changes), {
-        "aria-pressed": String(name === scene[key]),
-        [`data-${key}-tab`]: name,
-        "data-focus": `tab ${name}`,
-        disabled: isPlain && "",
-      });
+      return button(
+        title,
+        isPlain ? "grad_bias is a plain sum, with no other view" : null,
+        () => this.request(changes),
+        {
+          "aria-pressed": String(name === scene[key]),
+          [`data-${key}-tab`]: name,
+          disabled: isPlain && "",
+        },
+      );
     };
     return el("div", { role: "group", "aria-label": key }, titles.map(tab));
   }
@@ -113,32 +146,49 @@ export class App {
       const at = scene.wrong.findIndex((cell) => String(cell) === String(this.host.selection().cell));
       this.goToCell(scene.wrong[(at + 1) % scene.wrong.length]);
     };
-    return el("div", { class: "ce-summary" },
+    return el(
+      "div",
+      { class: "ce-summary" },
       el("span", { class: "ce-title" }, scene.title),
-      el("span", { class: "ce-verdict", "data-agrees": String(scene.ok) }, `${scene.ok ? "✓" : "✗"} ${scene.verdict}`),
-      scene.wrong.length > 0 && !scene.slice && button("Next wrong cell", null, next, { "data-focus": "wrong" }),
-      scene.notes.map((note) => el("p", { class: "ce-note" }, note)));
+      el(
+        "span",
+        { class: "ce-verdict", "data-agrees": String(scene.ok) },
+        `${scene.ok ? "✓" : "✗"} ${scene.verdict}`,
+      ),
+      scene.wrong.length > 0 && !scene.slice && button("Next wrong cell", null, next),
+      scene.notes.map((note) => el("p", { class: "ce-note" }, note)),
+    );
   }
 
   goToCell(cell) {
-    const { planes } = this.host.selection(), lead = cell.length === 1 ? [planes[0], cell[0]] : cell;
+    const { planes } = this.host.selection(),
+      lead = cell.length === 1 ? [planes[0], cell[0]] : cell;
     this.request({ cell, planes: planesShowing(this.scene, this.sheet.final.side, lead, planes) });
   }
 
   /** Where only a part is drawn: which, and fields that move it. */
-  place(scene, selection) {
+  place(scene) {
     if (!scene.slice && !this.sheet.panels.some((panel) => panel.isCropped)) return null;
     const fields = ["oh", "ow"].map((letter, axis) =>
-      indexField(letter, selection.centre[axis], scene.positions?.[axis], (value) =>
-        this.request({ centre: selection.centre.with(axis, value), cell: null })));
-    const text = scene.slice ? `A slice: ${scene.slice}.` : "These planes are too large to draw whole. The sums still cover all of them.";
+      indexField(letter, scene.centre[axis], scene.positions?.[axis], (value) =>
+        this.request({ centre: scene.centre.with(axis, value), cell: null }),
+      ),
+    );
+    const text = scene.slice
+      ? `A slice: ${scene.slice}.`
+      : "These planes are too large to draw whole. The sums still cover all of them.";
     return el("p", { class: "ce-note" }, text, scene.positions && [" Centred on ", fields]);
   }
 
   refusal(scene) {
     const offer = () => this.request({ sliced: true });
-    return el("p", { class: "ce-note ce-too-large" }, `This view is too large: ${scene.tooLarge}. `,
-      scene.offersSlice && button("Show a slice", "One sample, one pair of channels and a few windows", offer));
+    return el(
+      "p",
+      { class: "ce-note ce-too-large" },
+      `This view is too large: ${scene.tooLarge}. `,
+      scene.offersSlice &&
+        button("Show a slice", "One sample, one pair of channels and a few windows", offer),
+    );
   }
 
   /** The digest of a large sum, if it has come. Only one request is under way at a time. */
@@ -151,13 +201,22 @@ export class App {
   keep(packed) {
     if (packed.case !== this.scene.case || packed.result !== this.scene.result) return;
     if (this.digests.size > 64) this.digests.clear();
-    const [subtotals, contributions, curve] = [packed.subtotals, packed.contributions, packed.curve].map(unpack);
+    const [subtotals, contributions, curve] = [packed.subtotals, packed.contributions, packed.curve].map(
+      unpack,
+    );
     const largest = packed.largest.map(({ term, factors }) => ({
       term,
       factors: factors.map(([name, value]) => ({ name, value: Number(value) })),
     }));
     const shape = packed.contributions.shape;
-    this.digests.set(String(packed.cell), { total: Number(packed.total), subtotals, contributions, shape, largest, curve });
+    this.digests.set(String(packed.cell), {
+      total: Number(packed.total),
+      subtotals,
+      contributions,
+      shape,
+      largest,
+      curve,
+    });
   }
 
   receive(packed) {

@@ -3,19 +3,21 @@
 import { button, clamp, el, factorText, numberText } from "./dom.js";
 import { heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
 
-const chart = (title, ...children) => el("figure", { class: "ce-chart" }, el("figcaption", {}, title), ...children);
+const chart = (title, ...children) =>
+  el("figure", { class: "ce-chart" }, el("figcaption", {}, title), ...children);
 
 /** A plot of `values` whose paths `draw` makes from the height of a value. A click picks a share of it. */
 function plot(values, width, draw, pick) {
   const finite = Array.from(values).filter(Number.isFinite);
-  const low = Math.min(0, ...finite), high = Math.max(0, ...finite);
+  const low = Math.min(0, ...finite),
+    high = Math.max(0, ...finite);
   const y = (value) => 97 - (94 * (clamp(value || 0, low, high) - low)) / (high - low || 1);
   const axis = el("path", { class: "ce-axis", d: `M0 ${y(0)}H${width}` });
-  const svg = el("svg", { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none" }, draw(y), axis);
-  svg.addEventListener("click", (event) => {
-    const box = svg.getBoundingClientRect();
+  const onclick = (event) => {
+    const box = event.currentTarget.getBoundingClientRect();
     pick(clamp((event.clientX - box.left) / box.width, 0, 0.999999));
-  });
+  };
+  const svg = el("svg", { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none", onclick }, draw(y), axis);
   const special = finite.length < values.length ? ", and NaN or Inf" : "";
   return [svg, el("small", {}, `from ${numberText(low, 3)} to ${numberText(high, 3)}${special}`)];
 }
@@ -34,20 +36,36 @@ export function subtotalChart(sum, digest, noun, open) {
 }
 
 export function digestCharts(sum, digest, term, goTo) {
-  const { contributions, shape, curve } = digest, scale = heatScale(contributions);
+  const { contributions, shape, curve } = digest,
+    scale = heatScale(contributions);
   const map = heatCanvas(...shape, (at) => heatColour(contributions[at], scale));
   const draw = (y) => [
-    term !== null && el("path", { class: "ce-axis", d: `M${((term + 1) / sum.count) * (curve.length - 1)} 0v100` }),
-    el("path", { class: "ce-curve", d: `M${Array.from(curve, (value, at) => `${at} ${y(value)}`).join("L")}` }),
+    term !== null &&
+      el("path", { class: "ce-axis", d: `M${((term + 1) / sum.count) * (curve.length - 1)} 0v100` }),
+    el("path", {
+      class: "ce-curve",
+      d: `M${Array.from(curve, (value, at) => `${at} ${y(value)}`).join("L")}`,
+    }),
   ];
   const largest = digest.largest.map(({ term, factors }) => {
-    const product = numberText(factors.reduce((total, factor) => total * factor.value, 1), 4);
-    const text = factors.length > 1 ? `${factors.map((factor) => factorText(factor.value)).join(" × ")} = ${product}` : product;
-    return button(text, factors.map((factor) => factor.name).join(" × "), () => goTo(term), { "data-term": term });
+    const product = numberText(
+      factors.reduce((total, factor) => total * factor.value, 1),
+      4,
+    );
+    const text =
+      factors.length > 1
+        ? `${factors.map((factor) => factorText(factor.value)).join(" × ")} = ${product}`
+        : product;
+    return button(text, factors.map((factor) => factor.name).join(" × "), () => goTo(term), {
+      "data-term": term,
+    });
   });
   return [
     chart("Contribution by position", map, heatKey(contributions, scale)),
-    chart("Running sum", plot(curve, curve.length - 1, draw, (share) => goTo(Math.floor(share * sum.count)))),
+    chart(
+      "Running sum",
+      plot(curve, curve.length - 1, draw, (share) => goTo(Math.floor(share * sum.count))),
+    ),
     chart("Largest terms", el("div", { class: "ce-largest" }, largest)),
   ];
 }

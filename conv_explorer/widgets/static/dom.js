@@ -1,14 +1,15 @@
 // Making elements and writing numbers. Text only ever enters the page as text nodes.
 
+const HANDLERS = ["onclick", "onchange"];
 const SVG_TAGS = new Set(["svg", "path"]);
 
-/** An element. Attributes that start with "on" are listeners; null and false are left out. */
+/** An element. Attributes that are among `HANDLERS` are functions; null and false are left out. */
 export function el(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    if (HANDLERS.includes(name)) node[name] = value;
     else if (value != null && value !== false) node.setAttribute(name, value);
   }
   return fill(node, ...children);
@@ -19,20 +20,51 @@ export function fill(node, ...children) {
   return node;
 }
 
+/** As `fill`, but nodes that are there already are only corrected: they cost no restyling, and keep the focus. */
+export function patch(node, ...children) {
+  morphChildren(node, fill(document.createDocumentFragment(), ...children));
+}
+
+function morphChildren(node, model) {
+  const wanted = [...model.childNodes];
+  while (node.childNodes.length > wanted.length) node.lastChild.remove();
+  wanted.forEach((fresh, at) => {
+    const old = node.childNodes[at];
+    if (!old) node.append(fresh);
+    else if (old.nodeName !== fresh.nodeName || old.nodeName === "CANVAS") old.replaceWith(fresh);
+    else if (old.nodeType !== Node.TEXT_NODE) morph(old, fresh);
+    else if (old.data !== fresh.data) old.data = fresh.data;
+  });
+}
+
+function morph(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes)
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  for (const name of HANDLERS) old[name] = fresh[name];
+  if (old.nodeName === "INPUT") old.value = fresh.value;
+  morphChildren(old, fresh);
+}
+
 export function button(label, title, onclick, attributes = {}) {
   return el("button", { type: "button", title, onclick, ...attributes }, label);
 }
 
-/** A labelled field for an index below `count`. */
-export function indexField(label, value, count, onchange) {
-  const input = el("input", { type: "number", min: 0, max: count - 1, value, "data-focus": label });
-  input.addEventListener("change", () => onchange(clamp(Math.round(Number(input.value)), 0, count - 1)));
-  return el("label", { class: "ce-index", title: `0 to ${count - 1}` }, `${label.split(" of ")[0]} =`, input);
+/** A labelled field for an index below `count`. By `name` it gets the focus back in a new scene. */
+export function indexField(label, value, count, choose, name) {
+  const onchange = ({ target }) => choose(clamp(Math.round(Number(target.value)), 0, count - 1));
+  const input = el("input", { type: "number", min: 0, max: count - 1, value, onchange, "data-focus": name });
+  return el("label", { class: "ce-index", title: `0 to ${count - 1}` }, `${label} =`, input);
 }
+
+/** Shortcuts such as Ctrl+S and Shift+Enter keep their meaning inside the explorer. */
+export const isNotebookKey = (event) =>
+  event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter");
 
 export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 export const range = (from, to) => Array.from({ length: Math.max(to - from, 0) }, (_, i) => from + i);
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const grouped = new Intl.NumberFormat("en").format;
+export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const cellName = (tensor, index) => `${tensor}[${index.join(",")}]`;
 
 /** A number to `digits` significant digits. One that the browser doesn't have is an ellipsis. */

@@ -1,7 +1,7 @@
 // One plane of a panel on the page: numbers where they fit, else colours, and a canvas for thousands.
 
-import { button, cellText, clamp, el, fill, indexField, pairHue, range } from "./dom.js";
-import { cssColour, heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
+import { button, cellText, clamp, el, fill, indexField, pairHue, patch, range } from "./dom.js";
+import { areaBoxes, cssColour, heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
 import { MISMATCH, NO_CELL } from "./panel.js";
 
 const MOST_ELEMENTS = 1400; // cells that are elements of their own; lighting more would miss a frame
@@ -23,7 +23,13 @@ export class Grid {
       "aria-label": `${panel.title}; arrow keys move`,
       "data-focus": `grid ${panel.number}`,
     });
-    this.node = el("figure", { class: "ce-panel", "data-panel": panel.title }, this.head, this.body, this.foot);
+    this.node = el(
+      "figure",
+      { class: "ce-panel", "data-panel": panel.title },
+      this.head,
+      this.body,
+      this.foot,
+    );
     if (listener) this.listen();
   }
 
@@ -35,13 +41,21 @@ export class Grid {
     };
     const point = at((row, col) => listener.point(this, row, col));
     body.addEventListener("mouseover", point);
-    body.addEventListener("mousemove", (event) => (event.buttons === 1 && this.grip ? this.drag(event) : point(event)));
+    body.addEventListener("mousemove", (event) =>
+      event.buttons === 1 && this.grip ? this.drag(event) : point(event),
+    );
     body.addEventListener("mouseleave", () => listener.leave(this));
     body.addEventListener("mousedown", (event) => {
       this.grip = this.memory.zoom > 1 && { x: event.clientX, y: event.clientY, corner: this.memory.corner };
     });
-    body.addEventListener("click", at((row, col) => this.grip?.moved || listener.pin(this, row, col)));
-    body.addEventListener("dblclick", at((row, col) => this.edit(row, col)));
+    body.addEventListener(
+      "click",
+      at((row, col) => this.grip?.moved || listener.pin(this, row, col)),
+    );
+    body.addEventListener(
+      "dblclick",
+      at((row, col) => this.edit(row, col)),
+    );
     body.addEventListener("keydown", (event) => event.target === body && listener.key(this, event));
     const wheel = (event) => {
       if (!event.ctrlKey) return;
@@ -55,11 +69,15 @@ export class Grid {
     if (this.cells) return event.target.position;
     const box = this.body.getBoundingClientRect();
     const along = (lines, share) => lines[clamp(Math.floor(share * lines.length), 0, lines.length - 1)];
-    return [along(this.rows, (event.clientY - box.top) / box.height), along(this.cols, (event.clientX - box.left) / box.width)];
+    return [
+      along(this.rows, (event.clientY - box.top) / box.height),
+      along(this.cols, (event.clientX - box.left) / box.width),
+    ];
   }
 
   drag(event) {
-    const box = this.body.getBoundingClientRect(), { x, y, corner } = this.grip;
+    const box = this.body.getBoundingClientRect(),
+      { x, y, corner } = this.grip;
     const down = Math.round(((y - event.clientY) / box.height) * this.rows.length);
     const across = Math.round(((x - event.clientX) / box.width) * this.cols.length);
     if (!down && !across && !this.grip.moved) return;
@@ -85,12 +103,13 @@ export class Grid {
 
   /** The middle of what is lit, or else of what is in view. */
   centre() {
-    const { rows, cols } = this.lit.findLast((patch) => patch.rows.length && patch.cols.length) ?? this;
+    const { rows, cols } = this.lit.findLast((area) => area.rows.length && area.cols.length) ?? this;
     return [rows[rows.length >> 1], cols[cols.length >> 1]];
   }
 
   reveal(row, col) {
-    if (this.memory.zoom > 1 && !(this.rows.includes(row) && this.cols.includes(col))) this.centreOn(row, col);
+    if (this.memory.zoom > 1 && !(this.rows.includes(row) && this.cols.includes(col)))
+      this.centreOn(row, col);
   }
 
   longest() {
@@ -103,16 +122,20 @@ export class Grid {
   }
 
   draw(planes) {
-    const { panel, memory } = this, lead = panel.lead(planes);
+    const { panel, memory } = this,
+      lead = panel.lead(planes);
     [this.rows, this.cols] = [0, 1].map((axis) => {
-      const [from, to] = panel.extent(axis), first = clamp(memory.corner[axis], from, to - this.span(axis));
+      const [from, to] = panel.extent(axis),
+        first = clamp(memory.corner[axis], from, to - this.span(axis));
       return range(first, first + this.span(axis));
     });
     memory.corner = [this.rows[0], this.cols[0]];
     Object.assign(this, { planes, lead, touched: [], cells: null });
-    const { rows, cols } = this, values = [];
+    const { rows, cols } = this,
+      values = [];
     for (const row of rows) for (const col of cols) values.push(panel.value(lead, row, col));
-    const scale = heatScale(values), isFew = values.length <= MOST_ELEMENTS;
+    const scale = heatScale(values),
+      isFew = values.length <= MOST_ELEMENTS;
     const letters = isFew ? Math.max(...values.map((value) => cellText(value).length)) : Infinity;
     const room = (panel.side ? [20, 10] : [40, 18])[letters > 3 ? 1 : 0];
     const hasNumbers = isFew && cols.length <= room && rows.length <= 2 * room;
@@ -144,55 +167,91 @@ export class Grid {
       fill(this.body, heatCanvas(rows.length, cols.length, colour), this.veil);
     }
     this.drawHead();
-    const zoom = (sign, name, factor) => button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
-    fill(
+    const zoom = (sign, name, factor) =>
+      button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
+    patch(
       this.foot,
       isShaded && !(panel.shaded && hasNumbers) && heatKey(values, scale),
+      hasNumbers && this.legend(),
       isMap && [zoom("+", "Zoom in", 2), zoom("−", "Zoom out", 1 / 2)],
-      (memory.zoom > 1 || panel.isCropped) && el("span", {}, `rows ${rows[0]}…${rows.at(-1)}, columns ${cols[0]}…${cols.at(-1)}`),
+      (memory.zoom > 1 || panel.isCropped) &&
+        el("span", {}, `rows ${rows[0]}…${rows.at(-1)}, columns ${cols[0]}…${cols.at(-1)}`),
     );
   }
 
+  /** The words for the patterns that cells in view have. */
+  legend() {
+    const { filler, tensor } = this.panel;
+    const words = {
+      ghost: filler?.split(":")[0],
+      dead: tensor.endsWith("output") ? "in no term" : "no gradient",
+      added: "output_padding",
+    };
+    return Object.entries(words)
+      .filter(([kind]) => this.cells.some((cell) => cell.classList.contains(`ce-${kind}`)))
+      .map(([kind, text]) => el("span", {}, el("i", { class: `ce-swatch ce-${kind}` }), text));
+  }
+
   drawHead() {
-    const { panel, lead } = this, letters = LEAD_LETTERS[panel.side] ?? [];
+    const { panel, lead } = this,
+      letters = LEAD_LETTERS[panel.side] ?? [];
     const fields = letters.map((letter, axis) => {
       const open = (index) => this.listener.open(this, lead.with(axis, index));
-      return panel.shape[axis] > 1 && indexField(`${letter} of ${panel.number}`, lead[axis], panel.shape[axis], open);
+      return (
+        panel.shape[axis] > 1 &&
+        indexField(letter, lead[axis], panel.shape[axis], open, letter + panel.number)
+      );
     });
     const shape = panel.ids ? panel.shape.slice(2) : panel.scene.shapes[panel.tensor];
-    const title = el("span", {}, el("b", {}, panel.title), " ", el("small", {}, shape.join("×")));
-    fill(this.head, title, fields.some(Boolean) && el("span", {}, fields));
+    const lines = [el("b", {}, panel.title), el("small", {}, shape.join("×"))];
+    patch(this.head, lines, fields.some(Boolean) && el("span", {}, fields));
   }
 
   cellElement(row, col, text, isWrong) {
-    const { panel, lead } = this, id = panel.id(lead, row, col), isPadding = panel.isPadding(row, col);
+    const { panel, lead } = this,
+      id = panel.id(lead, row, col),
+      isPadding = panel.isPadding(row, col);
     const classes = ["ce-cell", ...panel.notesAt(row, col).map((note) => `ce-${note.kind}`)];
     if (isPadding || id === NO_CELL) classes.push("ce-ghost");
     if (isWrong) classes.push("ce-wrong");
     if (row > this.rows[0] && row % panel.tiles[0] === 0) classes.push("ce-tile-top");
     if (col > this.cols[0] && col % panel.tiles[1] === 0) classes.push("ce-tile-left");
     const isItself = this.listener && !panel.ids && !isPadding;
-    const names = isItself ? { "data-tensor": panel.tensor, "data-index": panel.index(lead, row, col).join() } : {};
-    const cell = el("div", { class: classes.join(" "), ...names }, id === NO_CELL ? "" : text);
+    const names = isItself
+      ? { "data-tensor": panel.tensor, "data-index": panel.index(lead, row, col).join() }
+      : {};
+    // The zeros of a matrix stay blank, so that its pattern shows.
+    const isBlank = id === NO_CELL && !panel.side && panel.tensor !== panel.scene.result;
+    const cell = el("div", { class: classes.join(" "), ...names }, isBlank ? "" : text);
     return Object.assign(cell, { position: [row, col], plainClass: cell.className });
   }
 
   cellAt(row, col) {
-    const r = row - this.rows[0], c = col - this.cols[0];
-    return r >= 0 && c >= 0 && r < this.rows.length && c < this.cols.length ? this.cells?.[r * this.cols.length + c] : undefined;
+    const r = row - this.rows[0],
+      c = col - this.cols[0];
+    return r >= 0 && c >= 0 && r < this.rows.length && c < this.cols.length
+      ? this.cells?.[r * this.cols.length + c]
+      : undefined;
   }
 
-  /** Each patch is `{kind, rows, cols}`, and may have `number(place)`: the term of each of its cells. */
-  light(patches) {
-    this.lit = patches;
-    this.body.classList.toggle("ce-has-lit", patches.some((patch) => patch.kind === "lit" && patch.rows.length));
-    if (!this.cells) return this.lightCanvas(patches);
+  /** Each area is `{kind, rows, cols}`, and may have `number(place)`: the term of each of its cells. */
+  light(areas) {
+    this.lit = areas;
+    this.body.classList.toggle(
+      "ce-has-lit",
+      areas.some((area) => area.kind === "lit" && area.rows.length),
+    );
+    this.body.classList.toggle(
+      "ce-crowded",
+      areas.some(({ rows, cols }) => rows.length * cols.length > MOST_NUMBERED),
+    );
+    if (!this.cells) return patch(this.veil, areaBoxes(areas, this));
     for (const cell of this.touched.splice(0)) {
       cell.className = cell.plainClass;
       delete cell.dataset.pair;
     }
     const { panel } = this;
-    for (const { kind, rows, cols, number } of patches) {
+    for (const { kind, rows, cols, number } of areas) {
       // A copy in the padding lights the cell that it copies too.
       const inView = (lines, axis, shown) =>
         lines
@@ -201,7 +260,8 @@ export class Grid {
       const across = inView(cols, 1, this.cols);
       for (const r of inView(rows, 0, this.rows)) {
         for (const c of across) {
-          const term = number?.(r.at * cols.length + c.at), shown = number && term === undefined ? "met" : kind;
+          const term = number?.(r.at * cols.length + c.at),
+            shown = number && term === undefined ? "met" : kind;
           this.mark(this.cellAt(r.lines[0], c.lines[0]), shown, term);
           if (shown !== "met") this.mark(this.cellAt(r.lines[1], c.lines[1]), shown, term);
         }
@@ -218,41 +278,21 @@ export class Grid {
     if (term < MOST_NUMBERED) cell.dataset.pair = term + 1;
   }
 
-  /** A box around each patch. Where a patch skips rows or columns, stripes veil those. */
-  lightCanvas(patches) {
-    const boxes = patches.slice(-400).flatMap((patch) => {
-      const [rows, cols] = [[patch.rows, this.rows], [patch.cols, this.cols]].map(([lines, shown]) =>
-        lines.filter((line) => line >= shown[0] && line <= shown.at(-1)).map((line) => line - shown[0]),
-      );
-      if (patch.kind === "met" || !rows.length || !cols.length) return [];
-      const [top, left] = [Math.min(...rows), Math.min(...cols)];
-      const [height, width] = [Math.max(...rows) - top + 1, Math.max(...cols) - left + 1];
-      const share = (cells, shown) => `${(100 * cells) / shown.length}%`;
-      const style = `top: ${share(top, this.rows)}; height: ${share(height, this.rows)};
-        left: ${share(left, this.cols)}; width: ${share(width, this.cols)}`;
-      const skipped = (lines, first, count) => {
-        const kept = new Set(lines);
-        return range(0, count).filter((line) => !kept.has(first + line));
-      };
-      const stripes = [
-        ...skipped(rows, top, height).map((row) => `M0 ${row}h${width}v1H0z`),
-        ...skipped(cols, left, width).map((col) => `M${col} 0h1v${height}h-1z`),
-      ];
-      const veil = el("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" }, el("path", { d: stripes.join("") }));
-      return el("div", { class: `ce-box ce-${patch.kind}`, style }, stripes.length > 0 && veil);
-    });
-    fill(this.veil, boxes);
-  }
-
   /** Open a field in an operand's cell. Enter takes its number, and Escape leaves the cell alone. */
   edit(row, col, typed) {
-    const { panel, lead } = this, cell = this.cellAt(row, col);
+    const { panel, lead } = this,
+      cell = this.cellAt(row, col);
     if (!panel.editable || !cell || panel.isPadding(row, col) || cell.querySelector("input")) return;
     const old = String(Number(panel.value(lead, row, col).toPrecision(7)));
-    const input = el("input", { class: "ce-edit", value: typed ?? old, "aria-label": panel.name(lead, row, col) });
+    const input = el("input", {
+      class: "ce-edit",
+      value: typed ?? old,
+      "aria-label": panel.name(lead, row, col),
+    });
     input.addEventListener("blur", () => setTimeout(() => input.remove()));
     input.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && input.value !== old) this.listener.edit(this, panel.index(lead, row, col), input.value);
+      if (event.key === "Enter" && input.value !== old)
+        this.listener.edit(this, panel.index(lead, row, col), input.value);
       if (event.key === "Enter" || event.key === "Escape") this.body.focus();
     });
     cell.append(input);

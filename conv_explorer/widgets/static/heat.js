@@ -1,19 +1,22 @@
 // Values as colours. Strength is opacity, so one scale serves light and dark themes.
 
-import { el, numberText } from "./dom.js";
+import { el, numberText, range } from "./dom.js";
 
-const NEGATIVE = [40, 120, 235], POSITIVE = [240, 125, 20];
+const MOST_BOXES = 400;
+const NEGATIVE = [40, 120, 235],
+  POSITIVE = [240, 125, 20];
 const NON_FINITE = { NaN: [205, 40, 205, 255], Inf: [255, 225, 0, 255], "-Inf": [0, 225, 225, 255] };
 
-/** Red, green, blue and opacity. The root keeps small values visible beside a few large ones. */
+/** Red, green, blue and opacity. The power keeps small values visible beside a few large ones. */
 export function heatColour(value, scale) {
   if (value === undefined) return [0, 0, 0, 0];
   if (!Number.isFinite(value)) return NON_FINITE[numberText(value)];
   const hue = value < 0 ? NEGATIVE : POSITIVE;
-  return [hue[0], hue[1], hue[2], 235 * Math.sqrt(Math.abs(value) / (scale || 1))];
+  return [hue[0], hue[1], hue[2], 235 * (Math.abs(value) / (scale || 1)) ** 0.75];
 }
 
-export const cssColour = ([r, g, b, a], strength = 1) => `rgb(${r} ${g} ${b} / ${((a / 255) * strength).toFixed(2)})`;
+export const cssColour = ([r, g, b, a], strength = 1) =>
+  `rgb(${r} ${g} ${b} / ${((a / 255) * strength).toFixed(2)})`;
 
 export function heatScale(values) {
   let scale = 0;
@@ -21,7 +24,7 @@ export function heatScale(values) {
   return scale;
 }
 
-/** A canvas with one pixel for each of `colours`. */
+/** A canvas with one pixel for each cell. */
 export function heatCanvas(rows, cols, colourAt) {
   const canvas = el("canvas", { width: cols, height: rows, class: "ce-heat" });
   if (rows && cols) {
@@ -34,8 +37,49 @@ export function heatCanvas(rows, cols, colourAt) {
 
 export function heatKey(values, scale) {
   const swatch = (value, text) =>
-    el("span", {}, el("i", { class: "ce-swatch", style: `background: ${cssColour(heatColour(value, scale))}` }), text);
+    el(
+      "span",
+      {},
+      el("i", { class: "ce-swatch", style: `background: ${cssColour(heatColour(value, scale))}` }),
+      text,
+    );
   const signs = [-scale, scale].filter((end) => values.some((value) => value * end > 0));
   const special = [NaN, Infinity, -Infinity].filter((value) => values.includes(value));
-  return el("span", { class: "ce-key" }, [...signs, ...special].map((value) => swatch(value, numberText(value, 2))));
+  return el(
+    "span",
+    { class: "ce-key" },
+    [...signs, ...special].map((value) => swatch(value, numberText(value, 2))),
+  );
+}
+
+/** For a canvas that shows the rows and cols of `view`: a box around each lit area. Stripes veil what it skips. */
+export function areaBoxes(areas, view) {
+  return areas.slice(-MOST_BOXES).flatMap((area) => {
+    const [rows, cols] = [
+      [area.rows, view.rows],
+      [area.cols, view.cols],
+    ].map(([lines, shown]) =>
+      lines.filter((line) => line >= shown[0] && line <= shown.at(-1)).map((line) => line - shown[0]),
+    );
+    if (area.kind === "met" || !rows.length || !cols.length) return [];
+    const [top, left] = [Math.min(...rows), Math.min(...cols)];
+    const [height, width] = [Math.max(...rows) - top + 1, Math.max(...cols) - left + 1];
+    const share = (cells, shown) => `${(100 * cells) / shown.length}%`;
+    const style = `top: ${share(top, view.rows)}; height: ${share(height, view.rows)};
+        left: ${share(left, view.cols)}; width: ${share(width, view.cols)}`;
+    const skipped = (lines, first, count) => {
+      const kept = new Set(lines);
+      return range(0, count).filter((line) => !kept.has(first + line));
+    };
+    const stripes = [
+      ...skipped(rows, top, height).map((row) => `M0 ${row}h${width}v1H0z`),
+      ...skipped(cols, left, width).map((col) => `M${col} 0h1v${height}h-1z`),
+    ];
+    const veil = el(
+      "svg",
+      { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" },
+      el("path", { d: stripes.join("") }),
+    );
+    return el("div", { class: `ce-box ce-${area.kind}`, style }, stripes.length > 0 && veil);
+  });
 }

@@ -1,11 +1,13 @@
 // Below the grids: the numbers to compare, and the terms of the cell in hand.
 
 import { digestCharts, subtotalChart } from "./charts.js";
-import { button, counted, el, factorText, fill, numberText, pairHue, range } from "./dom.js";
+import { button, counted, el, factorText, grouped, numberText, pairHue, patch, range } from "./dom.js";
 import { MISMATCH, UNDECIDED } from "./panel.js";
 import { Player, Stepper } from "./stepper.js";
 
-const MOST_CHIPS = 36, MOST_SUBTOTALS = 8, MOST_UNCHARTED = 120;
+const MOST_CHIPS = 36,
+  MOST_SUBTOTALS = 8,
+  MOST_UNCHARTED = 120;
 const BLOCK_NOUNS = { n: "sample", m: "channel", c: "channel" };
 
 export class Inspector {
@@ -15,7 +17,8 @@ export class Inspector {
     this.stepper = new Stepper("term", (term) => actions.goToTerm(term));
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
     this.stepper.slider.before(this.cellPlayer.node);
-    for (const part of ["comparison", "subtotals", "terms", "charts"]) this[part] = el("div", { class: `ce-${part}` });
+    for (const part of ["comparison", "subtotals", "terms", "charts"])
+      this[part] = el("div", { class: `ce-${part}` });
     const parts = [this.comparison, this.stepper.node, this.subtotals, this.terms, this.charts];
     this.node = el("section", { class: "ce-inspector" }, parts);
   }
@@ -27,54 +30,86 @@ export class Inspector {
 
   /** `digest` is undefined while Python is still adding up a large sum. */
   show(scene, { name, isPinned, compared }, sum, digest, term) {
-    const pinned = isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
+    const pinned =
+      isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
     const title = el("span", { class: "ce-subject" }, el("b", {}, name), pinned);
-    fill(this.comparison, title, numbers(scene, digest?.total, compared));
-    const isTerm = term !== null, running = isTerm && digest ? sum.running(digest, term) : undefined;
+    patch(this.comparison, title, numbers(scene, digest?.total, compared));
+    const isTerm = term !== null,
+      running = isTerm && digest ? sum.running(digest, term) : undefined;
     this.stepper.show(term, sum.count, `, running sum ${numberText(running)}`);
     this.showTerms(sum, term);
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
-    const noun = BLOCK_NOUNS[sum.link.summed], blocks = sum.blocks.length;
+    const noun = BLOCK_NOUNS[sum.link.summed],
+      blocks = sum.blocks.length;
     const { goToTerm, openBlock } = this.actions;
-    fill(this.subtotals, blocks > 1 && blocks <= MOST_SUBTOTALS && this.subtotalButtons(sum, digest, noun));
+    patch(this.subtotals, blocks > 1 && blocks <= MOST_SUBTOTALS && this.subtotalButtons(sum, digest, noun));
     const charts = sum.count > MOST_UNCHARTED ? digestCharts(sum, digest, term, goToTerm) : [];
     if (blocks > MOST_SUBTOTALS) charts.splice(1, 0, subtotalChart(sum, digest, noun, openBlock));
-    fill(this.charts, charts);
+    patch(this.charts, charts);
   }
 
   subtotalButtons(sum, digest, noun) {
     const buttons = Array.from(digest.subtotals, (subtotal, block) => {
       const label = [el("small", {}, `${blockName(sum, block)} `), el("b", {}, numberText(subtotal, 5))];
-      const state = { "aria-pressed": String(block === sum.open), "data-block": block, "data-focus": `block ${block}` };
-      return [block > 0 && "+", button(label, `Open this ${noun}`, () => this.actions.openBlock(block), state)];
+      const state = { "aria-pressed": String(block === sum.open), "data-block": block };
+      return [
+        block > 0 && "+",
+        button(label, `Open this ${noun}`, () => this.actions.openBlock(block), state),
+      ];
     });
     return [el("span", { class: "ce-label" }, `Subtotal by ${noun}`), ...buttons];
   }
 
   /** The terms of the open block, or as many around the current one as can be read. */
   showTerms(sum, term) {
-    const first = sum.open * sum.perBlock, end = first + sum.perBlock;
+    const first = sum.open * sum.perBlock,
+      end = first + sum.perBlock;
     const most = sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS;
-    const from = term >= first && term < end ? term - ((term - first) % most) : first, to = Math.min(from + most, end);
+    const from = term >= first && term < end ? term - ((term - first) % most) : first,
+      to = Math.min(from + most, end);
     const chip = (number) => {
       const factors = sum.factors(number);
-      const label = [el("sup", {}, String(number + 1)), factors.map((factor) => factorText(factor.value)).join("×")];
-      return button(label, factors.map((factor) => factor.name).join(" × "), () => this.actions.goToTerm(number), {
-        class: `ce-term${number === term ? " ce-current" : ""}`,
-        style: `--hue: ${pairHue(number)}`,
-        tabindex: -1,
-      });
+      const label = [
+        el("sup", {}, String(number + 1)),
+        factors.map((factor) => factorText(factor.value)).join("×"),
+      ];
+      return button(
+        label,
+        factors.map((factor) => factor.name).join(" × "),
+        () => this.actions.goToTerm(number),
+        {
+          class: `ce-term${number === term ? " ce-current" : ""}`,
+          style: `--hue: ${pairHue(number)}`,
+          tabindex: -1,
+        },
+      );
     };
     const parts = [from > first && `${counted(from - first, "term")}`, ...range(from, to).map(chip)];
-    parts.push(to < end && `${(end - to).toLocaleString("en")} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
-    const label = sum.blocks.length > 1 ? `${counted(sum.count, "term")}; for ${blockName(sum, sum.open)}` : counted(sum.count, "term");
-    fill(
+    parts.push(to < end && `${grouped(end - to)} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
+    const label =
+      sum.blocks.length > 1
+        ? `${counted(sum.count, "term")}; for ${blockName(sum, sum.open)}`
+        : counted(sum.count, "term");
+    patch(
       this.terms,
       el("span", { class: "ce-label" }, label),
-      parts.filter(Boolean).flatMap((part, at) => (at ? ["+", part] : [part])).flat().map((part) => el("span", {}, part)),
-      sum.fillers > 0 && el("small", {}, `and ${counted(sum.fillers, "product")} with an empty cell, which is 0`),
-      term !== null && el("div", { class: "ce-factors" }, sum.factors(term).map((factor) => factor.name).join(" × ")),
+      parts
+        .filter(Boolean)
+        .flatMap((part, at) => (at ? ["+", part] : [part]))
+        .flat()
+        .map((part) => el("span", {}, part)),
+      sum.fillers > 0 &&
+        el("small", {}, `and ${counted(sum.fillers, "product")} with an empty cell, which is 0`),
+      term !== null &&
+        el(
+          "div",
+          { class: "ce-factors" },
+          sum
+            .factors(term)
+            .map((factor) => factor.name)
+            .join(" × "),
+        ),
     );
   }
 }
@@ -86,19 +121,28 @@ function blockName(sum, block) {
 /** The three numbers, each computed apart from the others, and whether they agree. */
 function numbers(scene, total, compared) {
   const number = (source, label, value) =>
-    el("span", { class: "ce-number" }, el("small", {}, label),
-      el("b", { "data-source": source, "data-value": String(value) }, numberText(value)));
+    el(
+      "span",
+      { class: "ce-number" },
+      el("small", {}, label),
+      el("b", { "data-source": source, "data-value": String(value) }, numberText(value)),
+    );
   const terms = number("terms", "sum of terms", total);
   if (!compared) return terms;
-  const { value, expected, mark } = compared, isGiven = mark !== undefined;
-  const termsAgree = Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
+  const { value, expected, mark } = compared,
+    isGiven = mark !== undefined;
+  const termsAgree =
+    Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
   const isSpoilt = Number.isNaN(expected) && !Number.isNaN(total); // by zero padding, which has no terms
   let verdict = ["match", "✓ match"];
   if (!isGiven) verdict = ["mismatch", `✗ ${scene.source} gave no result`];
-  else if (mark === MISMATCH) verdict = ["mismatch", `✗ mismatch: ${scene.source} is off by ${numberText(value - expected, 4)}`];
-  else if (total === undefined) verdict = ["waiting", "adding up the terms…"];
-  else if (mark === UNDECIDED || isSpoilt) verdict = ["undecided", "undecided: NaN or Inf meets a zero that is no term"];
-  else if (!termsAgree) verdict = ["mismatch", `✗ mismatch: the terms are off by ${numberText(total - expected, 4)}`];
+  else if (mark === MISMATCH)
+    verdict = ["mismatch", `✗ mismatch: ${scene.source} is off by ${numberText(value - expected, 4)}`];
+  else if (total === undefined || expected === undefined) verdict = ["waiting", "adding up the terms…"];
+  else if (mark === UNDECIDED || isSpoilt)
+    verdict = ["undecided", "undecided: NaN or Inf meets a zero that is no term"];
+  else if (!termsAgree)
+    verdict = ["mismatch", `✗ mismatch: the terms are off by ${numberText(total - expected, 4)}`];
   return [
     terms,
     isGiven && number(scene.view === "terms" ? "kernel" : "route", scene.source, value),

@@ -4,11 +4,13 @@ import { counted, range } from "./dom.js";
 import { NO_CELL } from "./panel.js";
 import { Fold, Sum, cellAt, linesThrough } from "./sums.js";
 
-/** Patches by panel, for `Grid.light`. */
+const MOST_TRACED = 100; // cells that are followed one by one from a rearranged copy
+
+/** Areas by panel, for `Grid.light`. */
 export class Lights extends Map {
-  add(panel, kind, patch) {
+  add(panel, kind, area) {
     if (!this.has(panel)) this.set(panel, []);
-    this.get(panel).push({ kind, ...patch });
+    this.get(panel).push({ kind, ...area });
   }
 
   addCell(kind, { panel, row, col }, number) {
@@ -29,17 +31,47 @@ export function lightTwins(lights, panels, spot, planes) {
   }
 }
 
-/** The sum that a link forms for a result's cell. */
-export function sumFor(scene, link, spot, planes, isFinal) {
-  const cells = twinsIn(link.result, spot, planes), bias = isFinal ? link.bias : null;
-  if (cells.length === 1) return new Sum(scene, link, planes, ...cells[0], bias);
-  return new Fold(scene, link.result, planes, cells, bias);
+/** What is lit in a rearranged copy lights up in the panels of earlier steps too. */
+export function lightOrigins(lights, panels, links, planes) {
+  const linked = links.flatMap((link) => link.operands);
+  const origins = panels.filter((panel) => !panel.ids && !linked.includes(panel));
+  for (const panel of linked.filter(({ ids }) => ids)) {
+    for (const area of (lights.get(panel) ?? []).filter(({ number }) => number)) {
+      for (const place of range(0, Math.min(area.rows.length * area.cols.length, MOST_TRACED))) {
+        const [row, col] = cellAt(area, place),
+          term = area.number(place);
+        for (const origin of term === undefined ? [] : origins) {
+          for (const [r, c] of twinsIn(origin, { panel, row, col }, planes)) {
+            lights.addCell(area.kind, { panel: origin, row: r, col: c }, () => term);
+          }
+        }
+      }
+    }
+  }
 }
 
-export function lightSum(lights, sum, term) {
+/** The sum that a link forms for a result's cell. */
+export function sumFor(scene, link, spot, planes, isFinal) {
+  const cells = twinsIn(link.result, spot, planes),
+    bias = isFinal ? link.bias : null;
+  if (cells.length === 1) return new Sum(scene, link, planes, ...cells[0], bias);
+  return new Fold(scene, link, planes, cells, bias);
+}
+
+export function lightSum(lights, scene, sum, term) {
+  for (const [place, cell] of (sum.cells ?? []).slice(0, MOST_TRACED).entries()) {
+    const part = new Sum(scene, sum.folded, sum.blocks[0], ...cell);
+    part.operands.forEach((panel, k) => {
+      const [area] = part.areas(k);
+      lights.add(panel, "partner", {
+        ...area,
+        number: (at) => (area.number(at) === undefined ? undefined : place),
+      });
+    });
+  }
   sum.operands.forEach((panel, k) => {
     if (sum.met[k]) lights.add(panel, "met", sum.met[k]);
-    for (const patch of sum.patches(k)) lights.add(panel, "lit", patch);
+    for (const area of sum.areas(k)) lights.add(panel, "lit", area);
   });
   if (sum.bias) lights.addCell("lit", { panel: sum.bias, row: 0, col: 0 }, () => sum.count - 1);
   if (term !== null) for (const factor of sum.factors(term)) lights.addCell("current", factor);
@@ -52,12 +84,17 @@ export function lightReach(lights, scene, link, spot, planes) {
     lights.add(result, "lit", { rows: range(0, result.shape[2]), cols: range(0, result.shape[3]) });
     return "It is added to every cell of its channel.";
   }
-  let count = 0, reached = 0;
+  let count = 0,
+    reached = 0;
   link.operands.forEach((operand, own) => {
-    for (const cell of twinsIn(operand, spot, planes).slice(0, 64)) {
-      const { lines } = linesThrough(link, own, ...cell), partner = link.operands[1 - own], first = count;
-      const isFiller = (place) => partner?.ids && partner.id(partner.lead(planes), ...cellAt(lines[1 - own], place)) === NO_CELL;
-      const number = (place) => (isFiller(place) ? undefined : first + place), { rows, cols } = lines.at(-1);
+    for (const cell of twinsIn(operand, spot, planes).slice(0, MOST_TRACED)) {
+      const { lines } = linesThrough(link, own, ...cell),
+        partner = link.operands[1 - own],
+        first = count;
+      const isFiller = (place) =>
+        partner?.ids && partner.id(partner.lead(planes), ...cellAt(lines[1 - own], place)) === NO_CELL;
+      const number = (place) => (isFiller(place) ? undefined : first + place),
+        { rows, cols } = lines.at(-1);
       lights.add(result, "lit", { rows, cols, number });
       if (partner) lights.add(partner, "partner", { ...lines[1 - own], number });
       count += rows.length * cols.length;
@@ -67,7 +104,8 @@ export function lightReach(lights, scene, link, spot, planes) {
   });
   if (!link.operands.includes(spot.panel) || link.operands.some((operand) => operand.ids)) return "";
   // The letter that the result has and the operand lacks: each of its values is another plane.
-  const [ms, cs] = scene.groupSizes, others = { x: ms, y: cs, w: scene.shapes.input[0] }[spot.panel.side];
+  const [ms, cs] = scene.groupSizes,
+    others = { x: ms, y: cs, w: scene.shapes.input[0] }[spot.panel.side];
   const more = others > 1 && link.operands.length > 1 && count ? ` in each of ${others} planes` : "";
   return `It reaches ${counted(reached, "cell")} of ${result.tensor}${more}.`;
 }

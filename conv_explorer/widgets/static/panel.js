@@ -30,7 +30,10 @@ export class Piece {
 
   at(lead, row, col) {
     const { start, size } = this;
-    const a = lead[0] - start[0], b = lead[1] - start[1], r = row - start[2], c = col - start[3];
+    const a = lead[0] - start[0],
+      b = lead[1] - start[1],
+      r = row - start[2],
+      c = col - start[3];
     if (a < 0 || b < 0 || r < 0 || c < 0) return undefined;
     if (a >= size[0] || b >= size[1] || r >= size[2] || c >= size[3]) return undefined;
     return this.numbers[((a * size[1] + b) * size[2] + r) * size[3] + c];
@@ -74,8 +77,10 @@ export class Panel {
 
   /** The positions that are drawn along an axis, padding included, as [from, to). */
   extent(axis) {
-    const from = this.values.start[2 + axis], to = from + this.values.size[2 + axis];
-    const frame = this.frames?.[axis], size = this.shape[2 + axis];
+    const from = this.values.start[2 + axis],
+      to = from + this.values.size[2 + axis];
+    const frame = this.frames?.[axis],
+      size = this.shape[2 + axis];
     if (!frame) return [from, to];
     const before = Math.min(frame.before, WIDEST_MARGIN);
     const after = Math.min(frame.sources.length - frame.before - size, WIDEST_MARGIN);
@@ -102,7 +107,9 @@ export class Panel {
 
   /** The flat index, in the panel's tensor, of the cell that stands here. */
   id(lead, row, col) {
-    const r = this.source(0, row), c = this.source(1, col), { shape } = this;
+    const r = this.source(0, row),
+      c = this.source(1, col),
+      { shape } = this;
     if (r === NO_CELL || c === NO_CELL) return NO_CELL;
     if (this.ids) return this.ids.at(lead, r, c);
     return ((lead[0] * shape[1] + lead[1]) * shape[2] + r) * shape[3] + c;
@@ -115,15 +122,20 @@ export class Panel {
 
   /** Every [row, col] of the plane at which the tensor's cell `id` stands, padding aside. */
   find(lead, id) {
-    const [, channels, rows, cols] = this.shape, first = (lead[0] * channels + lead[1]) * rows * cols;
+    const [, channels, rows, cols] = this.shape,
+      first = (lead[0] * channels + lead[1]) * rows * cols;
     if (!this.ids) return id >= first && id < first + rows * cols ? [unravel(id - first, [rows, cols])] : [];
-    const plane = this.ids.numbers.subarray(first, first + rows * cols), found = [];
-    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1)) found.push(unravel(at, [rows, cols]));
+    const plane = this.ids.numbers.subarray(first, first + rows * cols),
+      found = [];
+    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1))
+      found.push(unravel(at, [rows, cols]));
     return found;
   }
 
   notesAt(row, col) {
-    return this.isPadding(row, col) ? [] : this.noted.filter((note) => note.rows.has(row) || note.cols.has(col));
+    return this.isPadding(row, col)
+      ? []
+      : this.noted.filter((note) => note.rows.has(row) || note.cols.has(col));
   }
 
   name(lead, row, col) {
@@ -133,10 +145,12 @@ export class Panel {
   /** What there is to say about a cell, whatever sum it is in. */
   describe(lead, row, col) {
     const index = this.index(lead, row, col);
-    if (!index) return `This cell is ${this.filler}.`;
+    if (!index) return `${this.filler[0].toUpperCase()}${this.filler.slice(1)}.`;
     const facts = this.notesAt(row, col).map((note) => note.reason);
     if (this.isPadding(row, col)) facts.push("here the padding holds a copy of it");
     if (this.ids) facts.push(`it stands for ${cellName(this.tensor, index)}`);
-    return [`${this.name(lead, row, col)} = ${numberText(this.value(lead, row, col))}`, ...facts].join("; ") + ".";
+    return (
+      [`${this.name(lead, row, col)} = ${numberText(this.value(lead, row, col))}`, ...facts].join("; ") + "."
+    );
   }
 }

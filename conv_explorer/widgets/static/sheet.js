@@ -3,69 +3,101 @@
 // The `subject` is the result's cell whose sum is shown. The `probe` is an operand's cell whose reach is
 // shown instead, for as long as the pointer is on it or it is pinned.
 
-import { Code } from "./code.js";
-import { clamp, el } from "./dom.js";
+import { clamp, el, isNotebookKey, patch } from "./dom.js";
 import { Grid } from "./grid.js";
-import { Lights, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
+import { Lights, lightOrigins, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
 import { NO_CELL, Panel, Piece, planesShowing } from "./panel.js";
 import { Stamps } from "./stamps.js";
 import { twinLines } from "./twins.js";
 
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
-const INVITATION = "Point at a cell of the result for its terms, or at an operand for the cells that it reaches.";
+const INVITATION = "Point at any cell: a result shows its terms, an operand its reach.";
+const SIGNS = {
+  "⋆": "the second slides over the first",
+  "⊗": "each cell of the first stamps the second",
+  "@": "matrix product",
+};
 const isSame = (a, b) => a?.panel === b?.panel && a?.row === b?.row && a?.col === b?.col;
 
 export class Sheet {
-  /** `app` outlives scenes: it has the inspector, the stampStepper, the host, `select` and `memory`. */
+  /** `app` outlives scenes: it has the inspector, the code, the stampStepper, the host, `select` and `memory`. */
   constructor(scene, app, signal) {
-    Object.assign(this, { scene, app, subject: null, probe: null, heldProbe: null, isPinned: false, term: null });
+    Object.assign(this, {
+      scene,
+      app,
+      subject: null,
+      probe: null,
+      heldProbe: null,
+      isPinned: false,
+      term: null,
+    });
     this.panels = scene.panels.map((spec, number) => new Panel(scene, { ...spec, number }));
     this.grids = this.panels.map((panel) => new Grid(panel, this, (app.memory.grids[panel.number] ??= {})));
     this.final = this.panels[scene.final];
     this.expected = new Piece(scene.arrays[scene.expected]);
-    this.links = scene.steps.filter((step) => step.link).map(({ link }) => ({
-      ...link,
-      operands: link.operands.map((number) => this.panels[number]),
-      result: this.panels[link.result],
-      bias: this.panels[link.bias],
-      tables: link.tables?.map((key) => scene.arrays[key]),
-    }));
-    this.rows = scene.steps.map((step) => step.items.filter(Number.isInteger).map((number) => this.grids[number]));
-    this.steps = scene.steps.map((step) => {
-      const items = step.items.map((item) => this.grids[item]?.node ?? el("span", { class: "ce-sign" }, item));
-      // A sign stays with the panel that follows it when the row wraps.
-      const pairs = items.flatMap((item, at) => {
-        if (item.tagName === "SPAN") return [];
-        return el("div", { class: "ce-item" }, items[at - 1]?.tagName === "SPAN" && items[at - 1], item);
-      });
-      return el("div", { class: "ce-step" }, step.caption && el("p", {}, step.caption), el("div", { class: "ce-row" }, pairs));
-    });
-    const parts = [...this.steps];
+    this.links = scene.steps
+      .filter((step) => step.link)
+      .map(({ link }) => ({
+        ...link,
+        operands: link.operands.map((number) => this.panels[number]),
+        result: this.panels[link.result],
+        bias: this.panels[link.bias],
+        tables: link.tables?.map((key) => scene.arrays[key]),
+      }));
+    this.rows = scene.steps.map((step) =>
+      step.items.filter(Number.isInteger).map((number) => this.grids[number]),
+    );
+    const parts = scene.steps.map((step) => this.stepElement(step));
     if (scene.view === "duality") {
       parts.splice(1, 0, twinLines(...this.rows, signal));
       parts[2].append(parts[2].firstChild); // its caption goes below, out of the way of the lines
     }
     if (scene.view === "stamp") this.stamps = new Stamps(scene, this.links[0], app.stampStepper);
-    if (scene.code) this.code = new Code(scene, app.opened);
     this.status = el("p", { class: "ce-status", "aria-live": "polite" });
     this.node = el("div", { class: "ce-sheet" }, parts, this.stamps?.node, this.status);
   }
 
+  /** A row wraps at an empty sign first, and any other sign stays with the panel that follows it. */
+  stepElement({ caption, items }) {
+    const groups = [[]];
+    items.forEach((item, at) => {
+      if (item === "") groups.push([]);
+      if (!Number.isInteger(item)) return;
+      const sign =
+        typeof items[at - 1] === "string" &&
+        items[at - 1] !== "" &&
+        el("span", { class: "ce-sign", title: SIGNS[items[at - 1]] }, items[at - 1]);
+      groups.at(-1).push(el("div", { class: "ce-item" }, sign, this.grids[item].node));
+    });
+    const rows = groups.map((group) => el("div", { class: "ce-row" }, group));
+    return el(
+      "div",
+      { class: "ce-step" },
+      caption && el("p", {}, caption),
+      el("div", { class: "ce-rows" }, rows),
+    );
+  }
+
   /** Take the planes and the pinned cell from a selection. Without a pin, go on from the `last` sheet. */
   follow({ planes, cell }, last) {
-    const { scene, final } = this, wasPinned = this.isPinned && this.subject.panel === final;
+    const { scene, final } = this,
+      wasPinned = this.isPinned && this.subject.panel === final;
     if (scene.slice) [planes, cell] = [[0, 0, 0], null];
     const spotOf = (index) => ({ panel: final, row: index[2] ?? 0, col: index[3] ?? 0 });
     const carried = (spot) => {
       const panel = spot && this.panels[spot.panel.number];
-      return panel?.title === spot?.panel.title && spot && !panel.isPadding(spot.row, spot.col) ? { ...spot, panel } : null;
+      return panel?.title === spot?.panel.title && spot && !panel.isPadding(spot.row, spot.col)
+        ? { ...spot, panel }
+        : null;
     };
     if (last) Object.assign(this, { subject: carried(last.subject), heldProbe: carried(last.heldProbe) });
     if (last?.scene.case === scene.case) this.term = last.term;
-    if (cell && !isSame(spotOf(cell), this.subject)) Object.assign(this, { subject: spotOf(cell), term: null, heldProbe: null });
+    if (cell && !isSame(spotOf(cell), this.subject))
+      Object.assign(this, { subject: spotOf(cell), term: null, heldProbe: null });
     if (cell || (wasPinned && !scene.slice)) this.isPinned = Boolean(cell);
     this.subject ??= spotOf(scene.start);
-    if (this.stamps && !this.planes) this.heldProbe ??= cell ? null : { panel: this.stamps.scaler, row: 0, col: 0 };
+    if (this.stamps && !this.planes)
+      this.heldProbe ??= cell ? null : { panel: this.stamps.scaler, row: 0, col: 0 };
     this.probe = this.heldProbe;
     this.showPlanes(planes);
     this.repaint();
@@ -74,9 +106,14 @@ export class Sheet {
   showPlanes(planes) {
     const isFirst = !this.planes;
     this.planes = planes;
-    for (const grid of this.grids) if (isFirst || String(grid.lead) !== String(grid.panel.lead(planes))) grid.draw(planes);
+    for (const grid of this.grids)
+      if (isFirst || String(grid.lead) !== String(grid.panel.lead(planes))) grid.draw(planes);
     // All rows share one cell size: that at which the widest fits.
-    const widest = Math.max(...this.rows.map((row) => row.reduce((total, grid) => total + Math.max(grid.width, 3) + 1.2, 0)));
+    const widest = Math.max(
+      ...this.rows.map((row) =>
+        row.reduce((total, grid) => total + Math.max(grid.width, grid.panel.title.length / 4) + 1.3, 0),
+      ),
+    );
     this.node.style.setProperty("--across", widest);
   }
 
@@ -90,40 +127,54 @@ export class Sheet {
   }
 
   repaint() {
-    const { scene, subject, probe, planes, final } = this, lights = new Lights();
+    const { scene, subject, probe, planes, final } = this,
+      lights = new Lights();
     const sums = this.links.map((link) => sumFor(scene, link, subject, planes, subject.panel === final));
-    this.sum = sums[Math.max(this.links.findIndex((link) => link.result === subject.panel), 0)];
+    this.sum =
+      sums[
+        Math.max(
+          this.links.findIndex((link) => link.result === subject.panel),
+          0,
+        )
+      ];
     if (this.term >= this.sum.count) this.term = null;
-    const spot = probe ?? subject, facts = [spot.panel.describe(spot.panel.lead(planes), spot.row, spot.col)];
+    const spot = probe ?? subject,
+      facts = [spot.panel.describe(spot.panel.lead(planes), spot.row, spot.col)];
     lightTwins(lights, this.panels, spot, planes);
-    if (!probe) for (const sum of sums) lightSum(lights, sum, sum === this.sum ? this.term : null);
-    else if (!probe.isEmpty) facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes)));
+    if (!probe) for (const sum of sums) lightSum(lights, scene, sum, sum === this.sum ? this.term : null);
+    else if (!probe.isEmpty)
+      facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes)));
+    lightOrigins(lights, this.panels, this.links, planes);
     const isHeld = probe ? isSame(probe, this.heldProbe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     for (const grid of this.grids) grid.light(lights.get(grid.panel) ?? []);
     if (!probe && !this.hovered) facts.push(INVITATION);
-    this.status.textContent = facts.join(" ");
+    patch(this.status, facts.join(" "));
 
     if (this.stamps) {
       if (probe?.panel === this.stamps.scaler) this.stamp = probe;
       this.stamps.show(planes, this.stamp?.row ?? 0, this.stamp?.col ?? 0);
     }
-    const { panel, row, col } = subject, lead = panel.lead(planes);
+    const { panel, row, col } = subject,
+      lead = panel.lead(planes);
     const compared = panel === final && {
       value: final.value(lead, row, col),
       expected: this.expected.at(lead, row, col),
       mark: scene.limit === null ? undefined : (final.marks.at(lead, row, col) ?? 0),
     };
-    const digest = scene.whole ? this.sum.digest() : this.app.digestOf(final.index(lead, row, col));
+    const key = String([panel.number, lead, row, col]);
+    if (scene.whole && key !== this.digested?.key) this.digested = { key, digest: this.sum.digest() };
+    const digest = scene.whole ? this.digested.digest : this.app.digestOf(final.index(lead, row, col));
     const about = { name: panel.name(lead, row, col), isPinned: this.isPinned, compared };
     this.app.inspector.show(scene, about, this.sum, digest, this.term);
     this.app.inspector.node.classList.toggle("ce-aside", Boolean(probe));
-    this.code?.show(this.sum, this.term);
+    this.app.code.show(this.sum, this.term);
   }
 
   /** A copy in the padding stands for its source. Zero padding and fillers are `isEmpty`. */
   spotAt({ panel, lead }, row, col) {
-    const isEmpty = panel.id(lead, row, col) === NO_CELL, isResult = panel.tensor === this.scene.result && !isEmpty;
+    const isEmpty = panel.id(lead, row, col) === NO_CELL,
+      isResult = panel.tensor === this.scene.result && !isEmpty;
     if (isEmpty) return { panel, row, col, isEmpty };
     return { panel, row: panel.source(0, row), col: panel.source(1, col), isResult };
   }
@@ -141,7 +192,7 @@ export class Sheet {
     else this.take(spot);
     this.repaint();
     if (spot.isResult && !isSame(spot, this.subject)) {
-      this.status.textContent = `${grid.panel.describe(grid.lead, row, col)} Click to move the pin here.`;
+      patch(this.status, `${grid.panel.describe(grid.lead, row, col)} Click to move the pin here.`);
     }
   }
 
@@ -154,7 +205,8 @@ export class Sheet {
   pin(grid, row, col, toggles = true) {
     const spot = this.spotAt(grid, row, col);
     if (spot.isEmpty && toggles) return;
-    const lets = toggles && (spot.isResult ? this.isPinned && isSame(spot, this.subject) : isSame(spot, this.heldProbe));
+    const lets =
+      toggles && (spot.isResult ? this.isPinned && isSame(spot, this.subject) : isSame(spot, this.heldProbe));
     this.take(spot);
     this.heldProbe = spot.isResult || lets ? null : spot;
     if (spot.isResult) this.isPinned = !lets;
@@ -163,9 +215,11 @@ export class Sheet {
   }
 
   key(grid, event) {
-    const { panel } = grid, { stepper } = this.stamps ?? this.app.inspector, { key } = event;
+    const { panel } = grid,
+      { stepper } = this.stamps ?? this.app.inspector,
+      { key } = event;
     const spot = [this.heldProbe, this.subject].find((held) => held?.panel === panel);
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (isNotebookKey(event)) return;
     if (key in ARROWS) {
       const from = spot ? [spot.row + ARROWS[key][0], spot.col + ARROWS[key][1]] : grid.centre();
       this.pin(grid, ...from.map((line, axis) => clamp(line, 0, panel.shape[2 + axis] - 1)), false);
@@ -174,7 +228,8 @@ export class Sheet {
       this.publish();
     } else if (key === "," || key === ".") stepper.jump((stepper.index ?? -1) + (key === "." ? 1 : -1));
     else if (key === " ") stepper.player.toggle();
-    else if (spot && /^(Enter|[-\d])$/.test(key)) grid.edit(spot.row, spot.col, key === "Enter" ? undefined : key);
+    else if (spot && /^(Enter|[-\d])$/.test(key))
+      grid.edit(spot.row, spot.col, key === "Enter" ? undefined : key);
     else return;
     event.preventDefault();
   }
@@ -186,7 +241,9 @@ export class Sheet {
   open({ panel }, lead) {
     const isBias = this.scene.shapes[panel.tensor].length === 1;
     this.term = null;
-    this.publish(planesShowing(this.scene, panel.side, isBias ? [this.planes[0], lead[1]] : lead, this.planes));
+    this.publish(
+      planesShowing(this.scene, panel.side, isBias ? [this.planes[0], lead[1]] : lead, this.planes),
+    );
   }
 
   openBlock(block) {
@@ -210,11 +267,19 @@ export class Sheet {
 
   /** For a `Player`: on to the next cell of the subject's plane. */
   nextCell(isFirst) {
-    const { panel, row, col } = this.subject, grid = this.grids[panel.number];
+    const { panel, row, col } = this.subject,
+      grid = this.grids[panel.number];
     const inside = (lines, axis) => lines.filter((line) => line >= 0 && line < panel.shape[2 + axis]);
-    const rows = inside(grid.rows, 0), cols = inside(grid.cols, 1), count = rows.length * cols.length;
-    let at = isFirst ? 0 : rows.indexOf(row) * cols.length + cols.indexOf(col) + 1, spot;
-    while (at < count && (spot = this.spotAt(grid, rows[Math.floor(at / cols.length)], cols[at % cols.length])).isEmpty) at++;
+    const rows = inside(grid.rows, 0),
+      cols = inside(grid.cols, 1),
+      count = rows.length * cols.length;
+    let at = isFirst ? 0 : rows.indexOf(row) * cols.length + cols.indexOf(col) + 1,
+      spot;
+    while (
+      at < count &&
+      (spot = this.spotAt(grid, rows[Math.floor(at / cols.length)], cols[at % cols.length])).isEmpty
+    )
+      at++;
     if (at >= count) return 0;
     this.heldProbe = null;
     this.take(spot);

@@ -12,12 +12,22 @@ export class Stamps {
     this.scaler = link.operands[this.own];
     this.perBlock = this.scaler.shape[2] * this.scaler.shape[3];
     this.grids = ["this stamp", "the pile so far"].map((title) => new Grid(this.blankPanel(title)));
-    const row = el("div", { class: "ce-row" }, this.grids[0].node, el("span", { class: "ce-sign" }, "→"), this.grids[1].node);
+    const row = el(
+      "div",
+      { class: "ce-row" },
+      this.grids[0].node,
+      el("span", { class: "ce-sign" }, "→"),
+      this.grids[1].node,
+    );
     this.node = el("div", { class: "ce-step" }, row, stepper.node);
   }
 
   blankPanel(title) {
-    const { tensor, shape: [, , rows, cols] } = this.link.result, shape = [1, 1, rows, cols];
+    const {
+        tensor,
+        shape: [, , rows, cols],
+      } = this.link.result,
+      shape = [1, 1, rows, cols];
     const arrays = [{ shape, size: shape, start: [0, 0, 0, 0], numbers: new Array(rows * cols) }];
     const scene = { ...this.scene, arrays, shapes: { [tensor]: [rows, cols] } };
     return new Panel(scene, { title, tensor, side: "y", values: 0, notes: [], tiles: [0, 0] });
@@ -25,15 +35,19 @@ export class Stamps {
 
   /** The planes and the scaling cell of a stamp. */
   locate(planes, stamp) {
-    const cols = this.scaler.shape[3], place = stamp % this.perBlock;
+    const cols = this.scaler.shape[3],
+      place = stamp % this.perBlock;
     const block = blocksOf(this.scene, this.link, planes)[Math.floor(stamp / this.perBlock)];
     return [block, Math.floor(place / cols), place % cols];
   }
 
   /** Add a stamp to a plane, and return the lines that it lands on. */
   press(plane, planes, row, col) {
-    const { link, scaler, own } = this, copied = link.operands[1 - own], lead = copied.lead(planes);
-    const { lines } = linesThrough(link, own, row, col), scale = scaler.value(scaler.lead(planes), row, col);
+    const { link, scaler, own } = this,
+      copied = link.operands[1 - own],
+      lead = copied.lead(planes);
+    const { lines } = linesThrough(link, own, row, col),
+      scale = scaler.value(scaler.lead(planes), row, col);
     for (let place = 0; place < lines[2].rows.length * lines[2].cols.length; place++) {
       const [r, c] = cellAt(lines[2], place).map((line, axis) => link.result.source(axis, line));
       const at = r * link.result.shape[3] + c;
@@ -43,12 +57,17 @@ export class Stamps {
   }
 
   show(planes, row, col) {
-    const blocks = blocksOf(this.scene, this.link, planes), { bias } = this.link;
-    const stamp = blocks.findIndex((block) => String(block) === String(planes)) * this.perBlock + row * this.scaler.shape[3] + col;
+    const blocks = blocksOf(this.scene, this.link, planes),
+      { bias } = this.link;
+    const stamp =
+      blocks.findIndex((block) => String(block) === String(planes)) * this.perBlock +
+      row * this.scaler.shape[3] +
+      col;
     const [single, pile] = this.grids.map((grid) => grid.panel.values.numbers.fill(undefined));
     if (bias) pile.fill(bias.value(bias.lead(planes), 0, 0));
     for (let earlier = 0; earlier <= stamp; earlier++) this.press(pile, ...this.locate(planes, earlier));
-    const [rows, cols] = this.press(single, planes, row, col), lead = this.scaler.lead(planes);
+    const [rows, cols] = this.press(single, planes, row, col),
+      lead = this.scaler.lead(planes);
     for (const grid of this.grids) {
       grid.draw(planes);
       grid.light([{ kind: "lit", rows, cols, number: (place) => place }]);

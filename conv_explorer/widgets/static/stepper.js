@@ -1,8 +1,10 @@
 // Buttons and a scrubber that step or play through numbered things.
 
-import { button, clamp, el } from "./dom.js";
+import { button, clamp, el, grouped, patch } from "./dom.js";
 
-const STEP_MS = 650, LONGEST_PLAY_MS = 20_000, SHORTEST_STEP_MS = 40;
+const STEP_MS = 650,
+  LONGEST_PLAY_MS = 20_000,
+  SHORTEST_STEP_MS = 40;
 
 /** Calls `tick` again and again, the faster the more steps there are, until it returns false. */
 export class Player {
@@ -21,7 +23,10 @@ export class Player {
   advance(isFirst) {
     const count = this.tick(isFirst);
     if (!count) return this.stop();
-    this.timer = setTimeout(() => this.advance(false), clamp(LONGEST_PLAY_MS / count, SHORTEST_STEP_MS, STEP_MS));
+    this.timer = setTimeout(
+      () => this.advance(false),
+      clamp(LONGEST_PLAY_MS / count, SHORTEST_STEP_MS, STEP_MS),
+    );
   }
 
   stop() {
@@ -65,7 +70,7 @@ export class Stepper {
     Object.assign(this, { index, count });
     this.slider.max = Math.max(count - 1, 0);
     this.slider.value = index ?? 0;
-    const place = `${this.noun} ${(index + 1).toLocaleString("en")} of ${count.toLocaleString("en")}`;
-    this.text.textContent = index === null ? "" : `${place}${detail}`;
+    const place = `${this.noun} ${grouped(index + 1)} of ${grouped(count)}`;
+    patch(this.text, index === null ? "" : `${place}${detail}`);
   }
 }

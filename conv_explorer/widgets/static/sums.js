@@ -7,7 +7,9 @@ import { range } from "./dom.js";
 import { NO_CELL, unpack } from "./panel.js";
 
 // As in digest.py, which stands in for `Sum.digest` where the browser lacks the operands.
-const LARGEST_TERMS = 5, CURVE_POINTS = 200, MAP_SIDE = 64;
+const LARGEST_TERMS = 5,
+  CURVE_POINTS = 200,
+  MAP_SIDE = 64;
 
 /** The lines of each of the link's panels (operands, then result) that meet a cell of the panel `own`. */
 export function linesThrough(link, own, row, col) {
@@ -15,14 +17,24 @@ export function linesThrough(link, own, row, col) {
   if (!link.tables) {
     // A matrix product: first[i, t] * second[t, j] adds to result[i, j].
     const all = (panel, axis) => range(0, panel.shape[2 + axis]);
-    const i = own === 1 ? all(link.result, 0) : [row], j = own === 0 ? all(link.result, 1) : [col];
+    const i = own === 1 ? all(link.result, 0) : [row],
+      j = own === 0 ? all(link.result, 1) : [col];
     const t = own === 2 ? all(panels[0], 1) : [own === 0 ? col : row];
-    return { lines: [{ rows: i, cols: t }, { rows: t, cols: j }, { rows: i, cols: j }], met: [] };
+    return {
+      lines: [
+        { rows: i, cols: t },
+        { rows: t, cols: j },
+        { rows: i, cols: j },
+      ],
+      met: [],
+    };
   }
   const empty = () => panels.map(() => ({ rows: [], cols: [] }));
-  const lines = empty(), met = empty(); // `met` also has the meetings in the zero padding
+  const lines = empty(),
+    met = empty(); // `met` also has the meetings in the zero padding
   ["rows", "cols"].forEach((key, axis) => {
-    const table = unpack(link.tables[axis]), wanted = axis ? col : row;
+    const table = unpack(link.tables[axis]),
+      wanted = axis ? col : row;
     for (let at = 0; at < table.length; at += panels.length) {
       if (panels[own].source(axis, table[at + own]) !== wanted) continue;
       const isTerm = panels.every((panel, k) => panel.source(axis, table[at + k]) !== NO_CELL);
@@ -42,7 +54,9 @@ export function cellAt({ rows, cols }, place) {
 /** The planes of every block of a cell's sum, as `Planes.blocks` in terms.py. */
 export function blocksOf(scene, link, planes) {
   if (!link.summed) return [planes];
-  const [ms, cs] = scene.groupSizes, axis = "nmc".indexOf(link.summed), first = planes[1] - (planes[1] % ms);
+  const [ms, cs] = scene.groupSizes,
+    axis = "nmc".indexOf(link.summed),
+    first = planes[1] - (planes[1] % ms);
   const values = [range(0, scene.shapes.input[0]), range(first, first + ms), range(0, cs)][axis];
   return values.map((value) => planes.with(axis, value));
 }
@@ -57,7 +71,8 @@ export class Sum {
     this.grid = [this.lines[0].rows.length, this.lines[0].cols.length];
     this.perBlock = this.grid[0] * this.grid[1];
     if (this.operands.some((panel) => panel.ids)) {
-      const isCell = (place) => (panel, k) => panel.id(panel.lead(planes), ...this.cell(k, place)) !== NO_CELL;
+      const isCell = (place) => (panel, k) =>
+        panel.id(panel.lead(planes), ...this.cell(k, place)) !== NO_CELL;
       this.places = range(0, this.perBlock).filter((place) => this.operands.every(isCell(place)));
       this.ranks = new Map(this.places.map((place, rank) => [place, rank]));
       this.fillers = this.perBlock - this.places.length;
@@ -75,9 +90,10 @@ export class Sum {
   }
 
   /** What to light in operand `k`: lines, each place with its term's number, or undefined for none. */
-  patches(k) {
+  areas(k) {
     const first = this.open * this.perBlock;
-    const number = (place) => (this.ranks ? (this.ranks.has(place) ? first + this.ranks.get(place) : undefined) : first + place);
+    const number = (place) =>
+      this.ranks ? (this.ranks.has(place) ? first + this.ranks.get(place) : undefined) : first + place;
     return [{ ...this.lines[k], number }];
   }
 
@@ -87,7 +103,9 @@ export class Sum {
   }
 
   factors(term) {
-    const block = this.blockOf(term), planes = this.blocks[block ?? 0], rank = term % this.perBlock;
+    const block = this.blockOf(term),
+      planes = this.blocks[block ?? 0],
+      rank = term % this.perBlock;
     const factor = (panel, row, col) => {
       const lead = panel.lead(planes);
       return { panel, row, col, value: panel.value(lead, row, col), name: panel.name(lead, row, col) };
@@ -103,7 +121,8 @@ export class Sum {
     for (const [k, panel] of this.operands.entries()) {
       const lead = panel.lead(this.blocks[block]);
       for (let rank = 0; rank < count; rank++) {
-        const [row, col] = this.cell(k, this.places?.[rank] ?? rank), value = panel.value(lead, row, col);
+        const [row, col] = this.cell(k, this.places?.[rank] ?? rank),
+          value = panel.value(lead, row, col);
         if (value === undefined) return undefined;
         products[rank] *= value;
       }
@@ -120,19 +139,27 @@ export class Sum {
   }
 
   digest() {
-    const pools = this.grid.map((size) => Math.ceil(size / MAP_SIDE) || 1), { count, perBlock } = this;
+    const pools = this.grid.map((size) => Math.ceil(size / MAP_SIDE) || 1),
+      { count, perBlock } = this;
     const shape = this.grid.map((size, axis) => Math.ceil(size / pools[axis]));
-    const contributions = new Float64Array(shape[0] * shape[1]), subtotals = [], curve = [], top = [];
-    let total = 0, term = 0;
+    const contributions = new Float64Array(shape[0] * shape[1]),
+      subtotals = [],
+      curve = [],
+      top = [];
+    let total = 0,
+      term = 0;
     const trace = () => {
-      while (curve.length <= CURVE_POINTS && Math.floor((curve.length * count) / CURVE_POINTS) <= term) curve.push(total);
+      while (curve.length <= CURVE_POINTS && Math.floor((curve.length * count) / CURVE_POINTS) <= term)
+        curve.push(total);
     };
     trace();
     this.blocks.forEach((_, block) => {
       const products = this.products(block);
       for (let rank = 0; rank < perBlock; rank++) {
-        const product = products[rank], size = Number.isNaN(product) ? Infinity : Math.abs(product);
-        const row = Math.floor(rank / this.grid[1] / pools[0]), col = Math.floor((rank % this.grid[1]) / pools[1]);
+        const product = products[rank],
+          size = Number.isNaN(product) ? Infinity : Math.abs(product);
+        const row = Math.floor(rank / this.grid[1] / pools[0]),
+          col = Math.floor((rank % this.grid[1]) / pools[1]);
         contributions[row * shape[1] + col] += product;
         if (top.length < LARGEST_TERMS || size > top.at(-1).size) {
           top.push({ term, size });
@@ -151,19 +178,26 @@ export class Sum {
   }
 }
 
-/** The sum of the cells of one panel that are folded into one cell of the result. */
+/** The sum of the cells of a link's result that are folded into one cell of the final result. */
 export class Fold extends Sum {
-  constructor(scene, panel, planes, cells, bias) {
-    const nothing = { numbers: [] };
+  constructor(scene, folded, planes, cells, bias) {
+    const panel = folded.result,
+      nothing = { numbers: [] };
     super(scene, { operands: [panel], result: panel, tables: [nothing, nothing] }, planes, 0, 0, bias);
-    Object.assign(this, { cells, perBlock: cells.length, grid: [1, cells.length], places: undefined });
+    Object.assign(this, {
+      folded,
+      cells,
+      perBlock: cells.length,
+      grid: [1, cells.length],
+      places: undefined,
+    });
   }
 
   cell(_, place) {
     return this.cells[place];
   }
 
-  patches() {
+  areas() {
     return this.cells.map(([row, col], place) => ({ rows: [row], cols: [col], number: () => place }));
   }
 }

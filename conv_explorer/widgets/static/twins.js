@@ -9,7 +9,9 @@ export function twinLines(upper, lower, signal) {
     const { left, height } = svg.getBoundingClientRect();
     const middle = ({ body }) => body.getBoundingClientRect().left + body.offsetWidth / 2 - left;
     const paths = upper.flatMap((grid) => {
-      const twin = lower.find((other) => other.panel.side === grid.panel.side && other.panel.tensor === grid.panel.tensor);
+      const twin = lower.find(
+        (other) => other.panel.side === grid.panel.side && other.panel.tensor === grid.panel.tensor,
+      );
       if (!twin) return [];
       const [from, to] = [middle(grid), middle(twin)];
       return el("path", { d: `M${from} 0C${from} ${height / 2} ${to} ${height / 2} ${to} ${height}` });

@@ -1,0 +1,209 @@
+"""The exported page, opened from a file with no kernel and no network."""
+
+import random
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import conv_explorer as ce
+from conv_explorer import arrays
+from conv_explorer.algebra import OPERATORS, RESULTS
+from conv_explorer.explanation.digest import digest
+from conv_explorer.explanation.views import VIEWS
+from tests.browser.driver import new_page
+from tests.browser.explorer import ExplorerOnPage
+from tests.cases import random_cases
+from tests.oracle import make_operands, torch_results
+
+pytestmark = pytest.mark.browser
+
+# Points at a cell, opens each subtotal in turn, and gathers what is lit and what the numbers are.
+POINT_AT = """([tensor, index]) => {
+    const all = selector => [...document.querySelectorAll(selector)];
+    const cell = document.querySelector(`[data-tensor="${tensor}"][data-index="${index}"]`);
+    cell.dispatchEvent(new MouseEvent("mouseover", {bubbles: true}));
+    const lit = () => all("[data-index].ce-lit").map(({dataset}) => `${dataset.tensor} ${dataset.index}`);
+    const found = lit();
+    for (let block = 0; block < all("[data-block]").length; block++) {
+        all("[data-block]")[block].click();
+        found.push(...lit());
+    }
+    return [found, all("[data-source]").map(node => Number(node.dataset.value))];
+}"""
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    page, errors = new_page(browser, offline=True)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+
+    def open_page(story, *arguments, **options):
+        page.goto(story.save(tmp_path / "the page.html", *arguments, **options).as_uri())
+        return ExplorerOnPage(page)
+
+    yield open_page
+    page.close()
+    assert errors == []
+    assert all(url.startswith("file:") for url in requests)
+
+
+def example(**settings):
+    return ce.explore(backend="reference", **settings).story
+
+
+def label(name, index):
+    return f"{name} {','.join(map(str, index))}"
+
+
+@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.full)])
+def test_the_lit_cells_are_exactly_those_of_the_terms(opened, count):
+    rng = random.Random(0)
+    for case in random_cases(count, seed=count, size=5, channels=(1, 2, 3), groups=(1, 1, 2)):
+        operands = make_operands(case)
+        story = ce.explain(**operands, op=case.op, **case.settings, backend="reference")
+        expected, explorer = torch_results(case, operands), None
+        for result, values in expected.items():
+            lead = tuple(map(rng.randrange, values.shape[:2]))
+            cells = [(*lead, *position) for position in np.ndindex(values.shape[2:])]
+            explorer = explorer or opened(story, result)
+            explorer.go_to(result, lead)
+            for cell in rng.sample(cells, min(len(cells), 5)):
+                lit, numbers = explorer.area.evaluate(POINT_AT, [result, label("", cell).strip()])
+                factors = [factor for term in story.terms(result, cell) for factor in term.factors]
+                assert set(lit) == {label(name, index) for name, index, _ in factors}, (case, result, cell)
+                assert numbers == pytest.approx([values[cell]] * 3, abs=1e-11)
+
+
+@pytest.mark.parametrize("settings", [{"padding_mode": "reflect"}, {"op": "conv_transpose2d"}])
+def test_an_operand_lights_exactly_the_cells_whose_terms_hold_it(opened, settings):
+    story = example(input_size=(3, 4), kernel_size=(3, 2), stride=(1, 2), padding=1, **settings)
+    explorer = opened(story)
+    for result in RESULTS[:3]:
+        explorer.open(result=result)
+        reach = {}
+        for cell in np.ndindex(story.value(result).shape):
+            for name, index, _ in (factor for term in story.terms(result, cell) for factor in term.factors):
+                reach.setdefault((name, label("", index).strip()), set()).add(label(result, cell))
+        for operand, cells in reach.items():
+            assert set(explorer.area.evaluate(POINT_AT, list(operand))[0]) == cells
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_every_view_of_every_result_works_without_a_kernel(opened, op):
+    settings = {"stride": 2, "padding": 1, "dilation": (1, 2), "groups": 2, "bias": True}
+    story = example(op=op, input_size=3, kernel_size=2, batch=2, in_channels=2, out_channels=4, **settings)
+    explorer = opened(story)
+    for view in VIEWS:
+        for result in RESULTS[:3]:
+            explorer.open(view=view, result=result)
+            explorer.cell(result, (0, 0, 1, 1)).hover()
+            is_count = view == "coverage"
+            products = [term for term in story.terms(result, (0, 0, 1, 1)) if len(term.factors) == 2]
+            expected = len(products) if is_count else story.value(result)[0, 0, 1, 1]
+            assert list(explorer.numbers().values()) == [expected] * 3, (view, result)
+
+
+def test_the_pile_of_all_stamps_is_the_result(opened):
+    story = example(stride=2, padding=1, padding_mode="circular", batch=2, out_channels=2, bias=True)
+    explorer = opened(story, view="stamp")
+    for result in RESULTS[:3]:
+        explorer.open(result=result)
+        explorer.root.get_by_title("Last stamp").click()
+        pile = explorer.root.locator('[data-panel="the pile so far"] .ce-cell').all_text_contents()
+        assert [float(text) for text in pile] == story.value(result)[0, 0].ravel().tolist()
+        explorer.root.get_by_title("First stamp", exact=True).click()
+
+
+def test_a_click_pins_and_the_keyboard_moves_steps_and_lets_go(opened):
+    story = example(batch=2)
+    explorer = opened(story)
+    keyboard = explorer.area.keyboard
+    explorer.cell("grad_weight", (0, 0, 0, 0)).click()
+    explorer.cell("grad_weight", (0, 0, 2, 2)).hover()
+    assert explorer.marked("pinned") == {("grad_weight", (0, 0, 0, 0))}
+    for key in ("ArrowRight", "ArrowDown", "ArrowRight", "ArrowRight"):
+        keyboard.press(key)
+    assert explorer.marked("pinned") == {("grad_weight", (0, 0, 1, 2))}
+
+    terms = story.terms("grad_weight", (0, 0, 1, 2))
+    for _ in range(12):  # on into the second sample
+        keyboard.press(".")
+    assert explorer.text("progress") == f"term 12 of 18, running sum {sum(t.product for t in terms[:12]):g}"
+    assert explorer.marked("current") == {factor[:2] for factor in terms[11].factors}
+    variables = " ".join(filter(None, explorer.root.locator(".ce-values").all_text_contents()))
+    assert variables == "n=1 m=0 oh=0 ow=2 first=0 c=0 kh=1 kw=2 ih=1 iw=4 ◀ term 12"
+    assert "w[m, c, kh, kw] +=" in explorer.text("adds")
+    keyboard.press("Escape")
+    assert explorer.marked("pinned") == explorer.marked("current") == set()
+
+
+def test_playing_runs_to_the_last_term_and_the_last_cell(opened):
+    explorer = opened(example(input_size=(2, 3), kernel_size=2))
+    explorer.root.get_by_title("Play the terms").click()
+    expect(explorer.root.locator(".ce-progress")).to_contain_text("term 2 of 2")
+    explorer.root.get_by_title("Play the cells").click()
+    for cell in ("0,0,0,0", "0,0,1,1"):
+        expect(explorer.root.locator(".ce-subject")).to_have_text(f"grad_weight[{cell}]")
+    expect(explorer.root.get_by_title("Play the cells")).to_have_text("▶ cells")
+
+
+def test_special_cells_are_marked_and_say_why(opened):
+    explorer = opened(example(input_size=(1, 4), kernel_size=1, stride=2), "grad_input")
+    assert explorer.marked("dead") == {("grad_input", (0, 0, 0, 1)), ("grad_input", (0, 0, 0, 3))}
+    for column, reason in ((1, "step over it"), (3, "the last window ends before it")):
+        explorer.cell("grad_input", (0, 0, 0, column)).hover()
+        assert reason in explorer.text("status")
+    settings = {"input_size": (1, 2), "kernel_size": (1, 3), "padding": (0, 1), "output_padding": (0, 1)}
+    explorer = opened(example(op="conv_transpose2d", stride=2, **settings), "output")
+    assert explorer.marked("added") == {("output", (0, 0, 0, 3))}
+    explorer.root.locator(".ce-cell.ce-ghost").first.hover()
+    assert "Cropped by padding" in explorer.text("status")
+
+
+def test_a_wrong_kernel_shows_a_mismatch(opened, monkeypatch):
+    right = arrays.primitive
+    monkeypatch.setattr(arrays, "primitive", lambda *arguments: right(*arguments)[..., ::-1])
+    explorer = opened(example())
+    explorer.cell("grad_weight", (0, 0, 0, 0)).hover()
+    numbers = explorer.numbers()
+    assert numbers["terms"] == numbers["autograd"] != numbers["kernel"]
+    assert explorer.verdict() == "mismatch"
+    explorer.cell("grad_weight", (0, 0, 0, 1)).hover()
+    assert explorer.verdict() == "match"
+
+
+def test_nan_and_inf_are_drawn_as_what_they_are(opened):
+    x = np.array([[[[np.nan, np.inf, -np.inf, 1]]]])
+    explorer = opened(ce.explain(x, np.ones((1, 1, 1, 1)), backend="reference"), "output")
+    for column, text in enumerate(["NaN", "Inf", "-Inf", "1"]):
+        cell = explorer.cell("output", (0, 0, 0, column))
+        cell.hover()
+        assert {cell.text_content(), *explorer.root.locator("[data-source]").all_text_contents()} == {text}
+        assert explorer.verdict() == "match"
+
+
+def test_a_long_sum_gets_the_digest_that_python_makes_and_a_large_view_offers_a_slice(opened):
+    rng = np.random.default_rng(0)
+    story = ce.explain(
+        rng.standard_normal((9, 1, 70, 70)), rng.standard_normal((1, 1, 2, 2)), backend="reference"
+    )
+    explorer, found = opened(story, cell=(0, 0, 1, 0)), digest(story._case.sum("grad_weight", (0, 0, 1, 0)))
+    assert explorer.numbers()["terms"] == pytest.approx(found.total, rel=1e-6)
+    largest = explorer.root.locator("[data-term]")
+    assert largest.evaluate_all("nodes => nodes.map(node => Number(node.dataset.term))") == list(
+        found.largest
+    )
+    size = explorer.root.locator(".ce-chart canvas").evaluate("canvas => [canvas.height, canvas.width]")
+    assert tuple(size) == found.contributions.shape
+
+    for _ in range(3):
+        explorer.root.get_by_title("Zoom in").first.click()
+    largest.first.click()
+    assert next(iter(found.largest.values())).factors[0][:2] in explorer.marked("current")
+
+    explorer.open(view="matrix")
+    assert "too large" in explorer.text("too-large")
+    explorer.root.get_by_text("Show a slice").click()
+    assert explorer.verdict() == "match"
