@@ -65,12 +65,16 @@ class Candidate:
     def _spelt(self, name: str, value: Any) -> Any:
         return compact(value) if name in self.ints else value
 
-    def forward(self, case: Case, input: Any, weight: Any, bias: Any = None) -> Any:
+    def module(self, case: Case) -> torch.nn.Module:
+        """For a module or a module class: the module that computes this case."""
         if self.kind == "module":
-            return modules.call_module(self.target, input, weight, bias)
-        if self.kind == "module class":
-            args, keywords = self.arguments(case, case.bias)
-            return modules.call_module(self.target(*self.sizes(case), *args, **keywords), input, weight, bias)
+            return self.target
+        args, keywords = self.arguments(case, case.bias)
+        return self.target(*self.sizes(case), *args, **keywords)
+
+    def forward(self, case: Case, input: Any, weight: Any, bias: Any = None) -> Any:
+        if self.kind in ("module", "module class"):
+            return modules.call_module(self.module(case), input, weight, bias)
         args, keywords = self.arguments(case, bias)
         return self.target(input, weight, *args, **keywords)
 

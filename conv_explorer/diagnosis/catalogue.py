@@ -34,7 +34,7 @@ MISTAKES = {
     ),
     "padding-semantics": Mistake(
         "The padding is on the wrong side, or a copied border's gradient isn't folded back.",
-        'Pad both sides alike (the odd cell of "same" goes last), crop from `padding` on, and add the '
+        'Pad both sides alike (the odd cell of "same" goes last), crop at the padding, and add the '
         "gradient of each copied cell to the cell that it copies.",
         settings.PADDING_SEMANTICS,
     ),
@@ -94,7 +94,7 @@ MISTAKES = {
         reduction.BATCH_REDUCTION,
     ),
     "overwrite": Mistake(
-        "`=` stands for `+=` where windows overlap.",
+        "It assigns with = where windows overlap, and so must add with +=.",
         "Accumulate; with index arrays that takes np.add.at or index_put_(..., accumulate=True).",
         reduction.OVERWRITE,
     ),

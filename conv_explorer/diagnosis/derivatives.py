@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,7 +13,11 @@ from .outcomes import FAULTS, raised
 from .trials import TOLERANCES, Subject, torch_forward
 
 # Sums on a GPU come in any order, which gradcheck would take for a backward that isn't repeatable.
-_OPTIONS = {"fast_mode": True, "check_undefined_grad": False, "nondet_tol": TOLERANCES["float64"]}
+_OPTIONS: dict[str, Any] = {
+    "fast_mode": True,
+    "check_undefined_grad": False,
+    "nondet_tol": TOLERANCES["float64"],
+}
 
 
 class SecondOrder(NamedTuple):

@@ -13,7 +13,6 @@ from .cases import DEFAULTS, Case, compact
 from .derivatives import gradcheck_failure, second_order
 from .explanation import established
 from .findings import Failure, Finding, Findings
-from .isolation import undisturbed
 from .models import listed
 from .notes import remarks
 from .outcomes import Absent
@@ -21,7 +20,7 @@ from .patterns import trigger
 from .shrinking import shrink, size_of
 from .signatures import FORWARD_ORDER
 from .space import Space, parse_choices
-from .sweep import further_paddings, sweep, tested_explanations, without_results
+from .sweep import further_paddings, sweep, tested_explanations
 from .trials import Subject, Trial
 
 
@@ -36,24 +35,27 @@ def examine(
     asked = parse_choices(candidate.op, settings)
     candidate, space, untested = _narrowed(candidate, asked)
     rng = random.Random(seed)
-    with undisturbed(seed, candidate.device):
-        candidate = calibrated(candidate, space, dtype)
-        space = replace(space, square=candidate.ints)
-        subject = Subject(candidate, candidate.dtype, surrogate)
-        trials = sweep(subject, space, rng)
-        if dtype is None and candidate.dtype == "float64" and works_in_float32(subject, trials):
-            subject = replace(subject, precision="float32")
-            trials = [replace(trial, precision="float32") for trial in trials]
-        findings = Findings(candidate.name, candidate.op, candidate.dtype, untested=untested)
-        findings.notes = remarks(subject, trials, dtype)
-        if candidate.op == "conv2d" and "padding_mode" not in asked and any(t.supported for t in trials):
-            further, notes = further_paddings(subject, space, rng)
-            # A result that is wrong already would only be wrong in more ways there.
-            trials += without_results(further, {result for trial in trials for result in trial.wrong})
-            findings.notes += notes
-        explanations = established(tested_explanations(subject, space, trials, rng))
-        findings.summarise(trials, explanations)
-        _Examination(subject, space, trials, findings).run()
+    candidate = calibrated(candidate, space, dtype)
+    space = replace(space, square=candidate.ints)
+    subject = Subject(candidate, candidate.dtype, surrogate)
+    trials = sweep(subject, space, rng)
+    if dtype is None and candidate.dtype == "float64" and works_in_float32(subject, trials):
+        subject = replace(subject, precision="float32")
+        trials = [replace(trial, precision="float32") for trial in trials]
+    findings = Findings(candidate.name, candidate.op, candidate.dtype, untested=untested)
+    findings.notes = remarks(subject, trials, dtype)
+
+    # A result that is wrong already would only be wrong in more ways under other paddings.
+    wrong = {result for trial in trials for result in trial.wrong}
+    is_open = candidate.op == "conv2d" and "padding_mode" not in asked
+    if is_open and "output" not in wrong and any(trial.supported for trial in trials):
+        further, notes = further_paddings(subject, space, rng)
+        trials += [trial.only(trial.verdicts.keys() - wrong) for trial in further]
+        findings.notes += notes
+
+    explanations = established(tested_explanations(subject, space, trials, rng))
+    findings.summarise(trials, explanations)
+    _Examination(subject, space, trials, findings).run()
     return findings, candidate
 
 

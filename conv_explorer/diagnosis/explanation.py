@@ -138,7 +138,8 @@ def _last_resorts(model: Model, observations: list[Observation]) -> Iterable[Cal
     """Families in which `model` alone says what happens, whatever else the implementation does."""
     if model.alone:  # with one channel and one sample, it doesn't matter how the channels are wired
         yield lambda case: case.input_size[:2] == case.weight_size[:2] == (1, 1)
-    else:  # code that meets sizes which don't fit may crop, fill, wrap around or take another branch
+    elif model.stage != "settings":  # few cases fit wrong settings, too few to tell them from similar ones
+        # Code that meets a shape which doesn't fit may wrap around, fill up or take another branch.
         result = observations[0].result
         yield lambda case: fits((model,), sum_of(case, case.operands(), result))
         if model.stage == "plane":

@@ -49,7 +49,7 @@ def _call_hints(subject: Subject, trials: Sequence[Trial]) -> list[str]:
         if not any(trial.verdicts[first] in ("values", "shape") for trial in trials):
             other = "numpy" if candidate.arrays == "torch" else "torch"
             hints.append(
-                f"It gave no result at all. Is `op` the signature that it has, "
+                f"It gave no result at all. Is op the signature that it has, "
                 f"and does it want arrays={other!r}?"
             )
     elif first == "output" and sum(first in trial.wrong for trial in trials) > 0.75 * len(trials):

@@ -1,7 +1,6 @@
 """Faults that no case shows by its numbers alone: they depend on how the candidate is called."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -78,11 +77,7 @@ def _differs(
         results = [
             result for result in results if plain.values(result) is not None and _agree(plain, again, result)
         ]
-    if not results:
-        return None
-    return replace(
-        changed, outcome=replace(changed.outcome, results={r: changed.outcome.results[r] for r in results})
-    )
+    return changed.only(results) if results else None
 
 
 def _agree(first: Trial, second: Trial, result: str) -> bool:

@@ -60,7 +60,7 @@ class _Search:
         may_scale = stop == self.factor_shows and not chosen
         suspects = self._suspects(stop)
         for count in range(room + 1):
-            for added in combinations(suspects, count):
+            for added in combinations([model for model in suspects if count == 1 or not model.alone], count):
                 if self.budget < 0:
                     return
                 trying = chosen + added

@@ -24,7 +24,8 @@ def size_of(case: Case) -> tuple[int, int, int]:
 
 def shrink(trial: Trial, failure: Callable[[Case], Trial | None], space: Space) -> Trial:
     """`failure` runs a case, and returns its trial if that still fails."""
-    rng, tried = random.Random(0), set()
+    rng = random.Random(0)
+    tried: set[Case] = set()
     calls = min(_MOST_CALLS, SWEEP_TERMS // trial.case.terms)
 
     def smaller_failures(case: Case) -> Iterator[Trial]:
@@ -42,20 +43,17 @@ def shrink(trial: Trial, failure: Callable[[Case], Trial | None], space: Space) 
 
 def _simpler(sketch: Sketch) -> Iterator[Sketch]:
     """The boldest steps come first."""
-    fields = list(zip(Sketch._fields, sketch, _SIMPLEST, strict=True))
+    fields: list[tuple[str, Any, Any]] = list(zip(Sketch._fields, sketch, _SIMPLEST, strict=True))
     for name, _, simplest in fields:
         yield sketch._replace(**{name: simplest})
     for name, value, simplest in fields:
         for lower in _lower(value, simplest):
             yield sketch._replace(**{name: lower})
-    # Sizes that are tied together: without padding, a smaller kernel would leave no input.
+    # Some faults need sizes that agree, or one axis that keeps all that it has.
     yield sketch._replace(inputs=max(sketch.inputs - 1, 1), outputs=max(sketch.outputs - 1, 1))
-    for a in (0, 1):
-        names = ("kernel_size", "windows", "stride", "dilation", "extra", "padding")
-        pairs = {name: list(value) for name in names if isinstance(value := getattr(sketch, name), tuple)}
-        for name, pair in pairs.items():
-            pair[a] = getattr(_SIMPLEST, name)[a]
-        yield sketch._replace(**{name: tuple(pair) for name, pair in pairs.items()})
+    pairs = [field for field in fields if isinstance(field[1], tuple)]
+    yield sketch._replace(**{name: (least[0], pair[1]) for name, pair, least in pairs})  # type: ignore[arg-type]
+    yield sketch._replace(**{name: (pair[0], least[1]) for name, pair, least in pairs})  # type: ignore[arg-type]
 
 
 def _lower(value: Any, simplest: Any) -> list[Any]:

@@ -113,14 +113,7 @@ SAME_PADDING = [
     Sketch(padding="same", kernel_size=kernel_size, dilation=dilation, windows=(4, 5), outputs=2, batch=1)
     for kernel_size, dilation in [((2, 2), (1, 1)), ((4, 3), (1, 1)), ((3, 3), (2, 2)), ((3, 2), (1, 3))]
 ]
-PADDING_MODES = [
-    sketch._replace(padding_mode=mode)
-    for mode in ("reflect", "replicate", "circular")
-    for sketch in (
-        _COMMON._replace(batch=1),
-        Sketch(padding=(2, 1), stride=(1, 2), windows=(5, 3), outputs=1),
-    )
-]
+PADDED = [_COMMON._replace(batch=1), Sketch(padding=(2, 1), stride=(1, 2), windows=(5, 3), outputs=1)]
 
 
 def random_sketch(rng: random.Random, roomy: bool = False) -> Sketch:

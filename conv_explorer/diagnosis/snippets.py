@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .cases import DIGITS, Case, compact
 from .findings import Failure
 from .layouts import strides_of
 from .modules import parameter_names
+from .outcomes import FAULTS
 from .trials import TOLERANCES, Trial
 
 _MOST_LITERAL_CELLS = 400
@@ -165,16 +167,17 @@ def _call(trial: Trial, candidate: Candidate, name: str, result: str) -> list[st
 
 
 def _module_call(case: Case, candidate: Candidate, name: str, arguments: str) -> list[str]:
-    names = {"weight": "weight", "bias": "bias"}
-    if candidate.kind == "module":
-        names, made = parameter_names(candidate.target), f"copy.deepcopy({name})"
-    else:
-        made = f"{name}({arguments})"
-    tensors = ", ".join(f"{names[role]!r}: {role[0]}" for role in ("weight", "bias")[: 1 + case.bias])
+    tensors = {"weight": _Code("w")} | ({"bias": _Code("b")} if case.bias else {})
+    with suppress(*FAULTS):  # a constructor that raises does so in the snippet too
+        module = candidate.module(case)
+        names = parameter_names(module)
+        if case.bias and len(shape := tuple(module.get_parameter(names["bias"]).shape)) > 1:
+            tensors["bias"] = _Code(f"b.view{shape}")
+        tensors = {names[role]: code for role, code in tensors.items()}
+    made = f"copy.deepcopy({name})" if candidate.kind == "module" else f"{name}({arguments})"
     return [
         *["import copy"] * (candidate.kind == "module"),
-        f"layer = {made}.to(x)",
-        f"got = torch.func.functional_call(layer, {{{tensors}}}, (x,))",
+        f"got = torch.func.functional_call({made}.to(x), {tensors}, (x,))",
     ]
 
 

@@ -37,7 +37,8 @@ class Space:
         distinct = {replace(case, seed=0): case for case in self.cases([*DESIGNED, *drawn], rng)}
         if not distinct:
             raise ValueError(f"the settings allow no valid call of {self.op}: {self._objection(rng)}")
-        cases, terms = [], 0
+        cases: list[Case] = []
+        terms = 0
         for case in list(distinct.values())[:count]:
             terms += case.terms
             if terms > SWEEP_TERMS and len(cases) >= FEWEST_CASES:

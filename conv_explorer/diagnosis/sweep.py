@@ -1,17 +1,18 @@
 """Choosing the cases that a candidate is tried on, in the light of what it has done so far."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
+from ..geometry import PADDING_MODES
 from .cases import Case
 from .evidence import Hypothesis, changes, fits
 from .explanation import SEVERAL, Explanation, explain_trials
 from .models import Model
-from .sketches import PADDING_MODES, SAME_PADDING, Sketch, random_sketch, sketch_of
+from .sketches import PADDED, SAME_PADDING, Sketch, random_sketch, sketch_of
 from .space import SWEEP_TERMS, Space
 from .sums import sum_of
 from .trials import Subject, Trial, torch_results
@@ -45,10 +46,9 @@ def further_paddings(subject: Subject, space: Space, rng: random.Random) -> tupl
     """
     trials, notes = [], []
     offers = {'padding="same"': SAME_PADDING} if "padding" not in space.choices else {}
-    if "padding_mode" in subject.candidate.binding.takes and space.choices["padding_mode"] == ["zeros"]:
-        offers |= {f"padding_mode={s.padding_mode!r}": [] for s in PADDING_MODES}
-        for sketch in PADDING_MODES:
-            offers[f"padding_mode={sketch.padding_mode!r}"].append(sketch)
+    if "padding_mode" in subject.candidate.binding.takes:
+        for mode in PADDING_MODES[1:]:
+            offers[f'padding_mode="{mode}"'] = [sketch._replace(padding_mode=mode) for sketch in PADDED]
     wider = replace(space, choices={name: v for name, v in space.choices.items() if name != "padding_mode"})
     unknown = []
     for text, sketches in offers.items():
@@ -122,10 +122,3 @@ def _shows_in_numbers(model: Model, hypothesis: Hypothesis, case: Case, result: 
         return False
     s = sum_of(case, case.operands(), result)
     return (model.stage == "size" or fits(hypothesis, s)) and changes(hypothesis, model, s)
-
-
-def without_results(trials: Sequence[Trial], results: set[str]) -> list[Trial]:
-    kept = ({r: got for r, got in trial.outcome.results.items() if r not in results} for trial in trials)
-    return [
-        replace(t, outcome=replace(t.outcome, results=rest)) for t, rest in zip(trials, kept, strict=True)
-    ]

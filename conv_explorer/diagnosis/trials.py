@@ -1,7 +1,7 @@
 """One case, run by the candidate and by torch autograd in float64, and the comparison of the two."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,8 @@ def torch_forward(
     return getattr(F, case.op)(input, weight, bias, **settings)
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def torch_results(case: Case, operands: Operands) -> dict[str, np.ndarray]:
     leaves = {name: torch.from_numpy(values) for name, values in operands.items()}
     grad_output = leaves.pop("grad_output")
@@ -97,6 +99,11 @@ class Trial:
     @property
     def supported(self) -> bool:
         return "unsupported" not in self.verdicts.values()
+
+    def only(self, results: Collection[str]) -> "Trial":
+        """The same trial with just these of its results."""
+        kept = {result: got for result, got in self.outcome.results.items() if result in results}
+        return replace(self, outcome=replace(self.outcome, results=kept))
 
     def follows_from_output(self, result: str) -> bool:
         """Whether a wrong gradient is the true gradient of the candidate's wrong output.

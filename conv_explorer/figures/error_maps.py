@@ -13,6 +13,7 @@ def error_maps(
 ) -> Markup:
     """Three grids on one colour scale. Each wrong cell is a button with `data-result` and `data-cell`."""
     columns = _around(cell[-1], expected.shape[-1], _MOST_COLUMNS)
+    cells: list[tuple[int, ...]]
     if expected.ndim == 1:
         cells, where = [(column,) for column in columns], [_slice(columns, len(expected))]
     else:

@@ -1,7 +1,6 @@
 """The reference kernels with one small edit each: bugs that the catalogue does not know."""
 
 import inspect
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -9,6 +8,10 @@ from conv_explorer.algebra import OPERATORS
 from conv_explorer.geometry import resolve, x_position
 from conv_explorer.kernels import reference
 
+HALF_THE_PADDING = (
+    "x_position(rows._replace(padding=rows.padding // 2), oh, kh), "
+    "x_position(cols._replace(padding=cols.padding // 2), ow, kw)"
+)
 EDITS = [
     ("0 <= ih <", "0 < ih <"),
     ("0 <= iw <", "iw <"),
@@ -22,6 +25,7 @@ EDITS = [
     ("x_position(cols, ow, kw)", "(ow + kw) * cols.stride - cols.padding"),
     ("x_position(cols, ow, kw)", "ow * cols.stride + cols.padding + kw * cols.dilation"),
     ("x_position(cols, ow, kw)", "ow * cols.stride + (kw - cols.padding) * cols.dilation"),
+    ("x_position(rows, oh, kh), x_position(cols, ow, kw)", HALF_THE_PADDING),
     ("first + c", "first"),
     ("first + c", "first + w.shape[1] - 1 - c"),
     (") * w.shape[1]", ")"),
@@ -51,13 +55,13 @@ def mutant(result, old, new):
         names[primitive](operands[first], operands[second], out, conv.geometry)
         return out
 
-    routines = SimpleNamespace(
-        output=lambda x, w, **settings: run(x.shape, w.shape, _but_bias(settings), input=x, weight=w),
-        grad_input=lambda size, w, g, **settings: run(size, w.shape, settings, weight=w, grad_output=g),
-        grad_weight=lambda x, size, g, **settings: run(x.shape, size, settings, input=x, grad_output=g),
-    )
+    routines = {
+        "output": lambda x, w, **settings: run(x.shape, w.shape, _but_bias(settings), input=x, weight=w),
+        "grad_input": lambda size, w, g, **settings: run(size, w.shape, settings, weight=w, grad_output=g),
+        "grad_weight": lambda x, size, g, **settings: run(x.shape, size, settings, input=x, grad_output=g),
+    }
     options = {"settings": {"bias": False}} if result == "output" else {"op": f"conv2d_{result[5:]}"}
-    return getattr(routines, result), options | {"arrays": "numpy"}
+    return routines[result], options | {"arrays": "numpy"}
 
 
 def _but_bias(settings):

@@ -58,6 +58,8 @@ def test_float32_is_found_out_but_not_excused_when_float64_is_asked_for(candidat
 
 def test_a_mistake_is_named_in_float32_and_in_bfloat16():
     assert ce.check(lambda x, w, *rest: zoo.float32_only(x, w.flip(2, 3), *rest)).mistakes == ["kernel-flip"]
+    doubled = lambda size, w, g, **k: 2 * conv2d_input(size, w.float(), g.float(), **k).double()  # noqa: E731
+    assert ce.check(doubled, "conv2d_input").mistakes == ["constant-factor"]
     candidate, options = zoo.PLANTED["weight-grad-flipped"][0]
     assert ce.check(candidate, **options, dtype="bfloat16").mistakes == ["weight-grad-flipped"]
 

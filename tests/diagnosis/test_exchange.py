@@ -59,6 +59,12 @@ def test_the_expected_results_in_the_file_pass(tmp_path, op, settings):
     assert (summary["ok"], summary["cases"], len(summary["results"])) == (True, count, 4)
 
 
+def test_a_wrong_cell_of_a_file_opens_in_the_explorer(cases):
+    report = ce.check_results(cases, computed(cases, "negated"))
+    explorer = report.explore()
+    assert f'data-cell="{",".join(map(str, explorer.cell))}"' in report._repr_html_()
+
+
 def test_a_file_of_version_1_still_opens():
     path = DATA / "cases-v1.npz"
     assert ce.check_results(path, computed(path)).ok

@@ -151,6 +151,12 @@ def test_a_mistake_is_named_with_fixed_sizes_too():
     assert ce.check(candidate, **options, settings=settings).mistakes == ["kernel-flip", "constant-factor"]
 
 
+def test_gradients_that_only_follow_a_wrong_output_are_not_diagnosed_apart():
+    report = ce.check(lambda x, w, *rest: torch.conv2d(x, w.abs(), *rest))
+    assert (report.mistakes, list(report.wrong)) == ([], ["output", "grad_input", "grad_weight"])
+    assert str(report).count("only because the output is") == 2
+
+
 def test_the_usual_advice_fails_only_where_torch_refuses_it():
     report = ce.check(calls.usual_advice, "conv_transpose2d_weight")
     assert (report.mistakes, report.wrong) == ([], {"grad_weight": "output_padding >= stride"})

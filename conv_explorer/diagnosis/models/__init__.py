@@ -61,7 +61,7 @@ def rearranging(side: str, move: Callable[[np.ndarray, Sum], np.ndarray]) -> Ste
     def step(s: Sum, inner: Compute) -> np.ndarray:
         if side == s.filled:
             return move(inner(s), s)
-        return inner(s._replace(**{side: move(getattr(s, side), s)}))
+        return changing(lambda s: {side: move(getattr(s, side), s)})(s, inner)
 
     return step
 

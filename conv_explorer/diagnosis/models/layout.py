@@ -7,7 +7,7 @@ import numpy as np
 
 from ...geometry import Shape
 from ..sums import Sum
-from . import Compute, Model, rearranging
+from . import Compute, Model, Step, rearranging
 
 _turned = rearranging("w", lambda w, s: w[..., ::-1, ::-1])
 
@@ -39,20 +39,23 @@ def _crosswise(shape: Shape) -> Shape:
     return shape[:2] + shape[:1:-1]
 
 
-PLANES_TRANSPOSED = [
-    Model(f"{what} {how}", step, "plane", part=side)
-    for side, what in {"w": "The kernel", "x": "The large plane", "y": "The plane of windows"}.items()
-    for how, step in {
+def _transpositions(side: str) -> dict[str, Step]:
+    return {
         "is transposed": partial(_transposed, side),
         "is read column by column": rearranging(side, lambda a, s: a.reshape(_crosswise(a.shape)).mT),
         "is written column by column": rearranging(side, lambda a, s: a.mT.reshape(a.shape)),
         "is taken to have its width for its height": partial(_sized_crosswise, side, True),
         "is made with its width for its height": partial(_sized_crosswise, side, False),
-    }.items()
-] + [
-    Model(
-        "The windows are folded into a plane of (width, height)", _folded_crosswise, "plane", ["scatter"], "x"
-    )
+    }
+
+
+PLANES_TRANSPOSED = [
+    *(
+        Model(f"{what} {how}", step, "plane", part=side)
+        for side, what in {"w": "The kernel", "x": "The large plane", "y": "The plane of windows"}.items()
+        for how, step in _transpositions(side).items()
+    ),
+    Model("The windows are folded into (width, height)", _folded_crosswise, "plane", ["scatter"], "x"),
 ]
 
 

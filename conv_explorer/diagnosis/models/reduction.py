@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from ..backward import sums_down_to
 from ..sums import Misfit, Sum
-from . import Compute, Model, changing
+from . import Compute, Model, changing, rearranging
 from .settings import subsets
 
 GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
@@ -95,39 +96,44 @@ def _overwritten(survivor: tuple[int | None, int | None], everywhere: bool, s: S
 
 _ONE_TERM = "Where several terms meet in a cell, only the last to be written is left"
 OVERWRITE = [
-    Model(_ONE_TERM, changing(partial(_overwritten, (rows, cols), everywhere)), "operands", places)
-    for rows, cols, everywhere in product((0, -1, None), (0, -1, None), (False, True))
-    if (places := ["scatter", "correlate"] if rows == cols == -1 else ["scatter"])
-    and (rows, cols) != (None, None)
-] + [
+    *(
+        Model(_ONE_TERM, changing(partial(_overwritten, (rows, cols), everywhere)), "operands", ["scatter"])
+        for rows, cols, everywhere in product((0, -1, None), (0, -1, None), (False, True))
+        if (rows, cols) != (None, None)
+    ),
+    *(
+        Model(_ONE_TERM, changing(partial(_overwritten, (-1, -1), everywhere)), "operands", ["correlate"])
+        for everywhere in (False, True)
+    ),
     # Loops over an input that was padded first: the last window counts even where it holds zeros.
-    Model(_ONE_TERM, changing(partial(lambda at, s: {"y": _only(at, s.y)}, at)), "operands", ["correlate"])
-    for at in [(-1, slice(None), -1, -1), (slice(None), slice(None), -1, -1)]
+    Model(
+        _ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[-1, :, -1, -1], y)), "operands", ["correlate"]
+    ),
+    Model(_ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[:, :, -1, -1], y)), "operands", ["correlate"]),
 ]
 
+_STAND_INS: dict[str, Callable[[np.ndarray], Any]] = {
+    "ones": np.ones_like,
+    "its mean": np.mean,
+    "its first cell": lambda g: g[0, 0, 0, 0],
+    "its mean per channel": lambda g: g.mean((0, 2, 3), keepdims=True),
+    "its mean per plane": lambda g: g.mean((2, 3), keepdims=True),
+}
+# The side that grad_output takes, and where.
+_GRAD_OUTPUT = {
+    "y": ["conv2d grad_input", "conv2d grad_weight", "grad_bias"],
+    "x": ["conv_transpose2d grad_input", "conv_transpose2d grad_weight"],
+}
 
-def _grad_output_ignored(side: str, places: list[str]) -> list[Model]:
-    """`side` is the one that grad_output takes in these places."""
 
-    def replaced(stand_in: Callable[[np.ndarray], np.ndarray], s: Sum) -> dict[str, np.ndarray]:
-        grad_output = getattr(s, side)
-        return {side: np.broadcast_to(stand_in(grad_output), grad_output.shape)}
-
-    return [
-        Model(f"grad_output is replaced by {what}", changing(partial(replaced, stand_in)), "result", places)
-        for what, stand_in in {
-            "ones": np.ones_like,
-            "its mean": np.mean,
-            "its first cell": lambda g: g[0, 0, 0, 0],
-            "its mean per channel": lambda g: g.mean((0, 2, 3), keepdims=True),
-            "its mean per plane": lambda g: g.mean((2, 3), keepdims=True),
-        }.items()
-    ]
+def _replaced(stand_in: str, grad_output: np.ndarray, s: Sum) -> np.ndarray:
+    return np.broadcast_to(_STAND_INS[stand_in](grad_output), grad_output.shape)
 
 
 GRAD_OUTPUT_IGNORED = [
-    *_grad_output_ignored("y", ["conv2d grad_input", "conv2d grad_weight", "grad_bias"]),
-    *_grad_output_ignored("x", ["conv_transpose2d grad_input", "conv_transpose2d grad_weight"]),
+    Model(f"grad_output is replaced by {what}", rearranging(side, partial(_replaced, what)), "result", places)
+    for side, places in _GRAD_OUTPUT.items()
+    for what in _STAND_INS
 ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..sums import Misfit, Sum
 from . import Compute, Model, changing, listed
 
-_UNSET = {
+_UNSET: dict[str, dict[str, Any]] = {
     "stride": {"stride": (1, 1)},
     "padding": {"padding": (0, 0), "after": (0, 0)},
     "dilation": {"dilation": (1, 1)},

@@ -30,33 +30,46 @@ TRANSPOSED_ROLES = [
 ]
 
 
-def _inner_call(steps: tuple[str, str], crop: str, transposing: bool, s: Sum, inner: Compute) -> np.ndarray:
-    """Each product of a cell of x and a cell of y lands at the sum of their positions."""
-    picks = []
-    for a in (0, 1):
-        x_step, y_step = ({"stride": s.stride[a], "dilation": s.dilation[a], "1": 1}[step] for step in steps)
-        lands = np.add.outer(x_step * np.arange(s.x.shape[2 + a]), y_step * np.arange(s.y.shape[2 + a]))
-        size = s.seen[2 + a] if len(s.seen) == 4 else s.shape[2 + a]
-        spare = lands[-1, -1] + 1 - size
-        start = {"start": 0, "padding": s.padding[a], "middle": spare // 2, "end": spare}[crop]
-        if s.strict and not 0 <= start <= spare:
-            raise Misfit
-        picks.append((lands == start + np.arange(size)[:, None, None]) * 1.0)
-    x, y = (side.reshape(len(side), s.groups, -1, *side.shape[2:]) for side in (s.x, s.y))
-    result = np.einsum("ngcij,hio,wjp->ngchwop", x, *picks, optimize=["einsum_path", (0, 1), (0, 1)])
-    result = np.einsum("ngchwop,ngmop->gmchw", result, y).reshape(-1, x.shape[2], *result.shape[3:5])
+def _inner_call(
+    steps: tuple[str, ...], crop: str, crossed: str, transposing: bool, s: Sum, inner: Compute
+) -> np.ndarray:
+    """Each product of a cell of x and a cell of y lands at the sum of their positions.
+
+    A transposed convolution reads its weight's first two axes the other way round. `crossed` names the
+    side, if any, whose samples are therefore taken for channels.
+    """
+    x, y = (getattr(s, side).swapaxes(0, 1) if side == crossed else getattr(s, side) for side in "xy")
+    if len(x) != len(y):
+        raise Misfit("channels")
+    x, y = (side.reshape(len(side), s.groups, -1, *side.shape[2:]) for side in (x, y))
+    rows, cols = (_landings(steps, crop, s, a) for a in (0, 1))
+    result = np.einsum("ngcij,hio,wjp->ngchwop", x, rows, cols, optimize=["einsum_path", (0, 1), (0, 1)])
+    result = np.einsum("ngchwop,ngmop->gmchw", result, y).reshape(-1, *result.shape[2:5])
     return result.swapaxes(0, 1) if transposing else result
+
+
+def _landings(steps: tuple[str, ...], crop: str, s: Sum, a: int) -> np.ndarray:
+    """For one axis: 1 at [tap, position of x, position of y] where that product lands on that tap."""
+    x_step, y_step = ({"stride": s.stride[a], "dilation": s.dilation[a], "1": 1}[step] for step in steps)
+    lands = np.add.outer(x_step * np.arange(s.x.shape[2 + a]), y_step * np.arange(s.y.shape[2 + a]))
+    size = s.seen[2 + a] if len(s.seen) == 4 else s.shape[2 + a]
+    spare = lands[-1, -1] + 1 - size
+    start = {"start": 0, "padding": s.padding[a], "middle": spare // 2, "end": spare}[crop]
+    if s.strict and not 0 <= start <= spare:
+        raise Misfit
+    return (lands == start + np.arange(size)[:, None, None]).astype(float)
 
 
 TRANSPOSED_INNER_CALL = [
     Model(
         "The positions of input and grad_output are added, where they must be subtracted",
-        partial(_inner_call, steps, crop, transposing),
+        partial(_inner_call, steps, crop, crossed, transposing),
         "roles",
         _PLACES,
         complaint=r"transposed=1|output padding must be smaller|conv_transpose2d\(\)",
         alone=True,
     )
     for steps in product(("dilation", "stride", "1"), repeat=2)
-    for crop, transposing in product(("padding", "start", "middle", "end"), (False, True))
+    for crop in ("padding", "start", "middle", "end")
+    for crossed, transposing in product(("", "x", "y"), (False, True))
 ]

@@ -51,10 +51,12 @@ def check(
     dtype_name = None if dtype is None else _dtype_name(dtype, TOLERANCES)
     if arrays == "numpy" and (dtype_name == "bfloat16" or str(device) != "cpu"):
         raise ValueError("arrays='numpy' needs device='cpu' and a dtype that NumPy has")
-    adapted = adapt(candidate, op, arrays, _device_name(device))
-    names = [surrogate] if isinstance(surrogate, str) else list(surrogate)
-    surrogates = [choice(f"each surrogate of {op}", name, adapted.results) for name in names]
-    return CheckReport(*examine(adapted, settings, dtype_name, surrogates, integer("seed", seed)))
+    device, seed = _device_name(device), integer("seed", seed)
+    with undisturbed(seed, device):
+        adapted = adapt(candidate, op, arrays, device)
+        names = [surrogate] if isinstance(surrogate, str) else list(surrogate)
+        surrogates = [choice(f"each surrogate of {op}", name, adapted.results) for name in names]
+        return CheckReport(*examine(adapted, settings, dtype_name, surrogates, seed))
 
 
 def export_cases(

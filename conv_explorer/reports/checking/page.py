@@ -3,6 +3,8 @@
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from ...diagnosis.findings import Findings, Summary
 from ...diagnosis.trials import Trial
 from ...figures.error_maps import error_maps
@@ -51,7 +53,7 @@ def _section(section: Section) -> Markup:
 
 
 def _maps(result: str, trial: Trial) -> Markup:
-    got, expected = trial.outcome.results[result], trial.expected[result]
+    got, expected = np.asarray(trial.values(result)), trial.expected[result]
     maps = error_maps(result, expected, got, trial.wrong_cells(result), trial.worst_cell(result))
     hint = tag("p", "Click a marked cell to see the terms that it should add up.", class_="hint")
     return tag("div", tag("p", tag("b", result), f" with {trial.case}"), maps, hint, class_="picture")

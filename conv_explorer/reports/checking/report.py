@@ -10,7 +10,6 @@ from ...diagnosis.catalogue import MISTAKES
 from ...diagnosis.findings import Failure, Finding, Findings
 from ...diagnosis.recordings import recording
 from ...diagnosis.snippets import snippet
-from ...diagnosis.trials import Trial
 from ...geometry import Shape, choice
 from . import page, wording
 
@@ -55,7 +54,8 @@ class CheckReport:
         self.ok = findings.ok
         self.mistakes = [finding.name for finding in findings.mistakes]
         self.warnings = [finding.name for finding in findings.warnings]
-        self.smallest = findings.smallest and _failing_case(findings.smallest, candidate)
+        self.smallest = _failing_case(findings.smallest, candidate) if findings.smallest else None
+        self._snippet = self.smallest.snippet if self.smallest else None
         self.wrong = {result: summary.trigger for result, summary in summaries.items() if summary.wrong}
         self.untested = list(findings.untested)
         self.angles = {
@@ -122,10 +122,10 @@ class CheckReport:
         return self.ok
 
     def __repr__(self) -> str:
-        return wording.as_text(self._findings, self.smallest and self.smallest.snippet)
+        return wording.as_text(self._findings, self._snippet)
 
     def _repr_html_(self) -> str:
-        return page.as_html(self._findings, self.smallest and self.smallest.snippet)
+        return page.as_html(self._findings, self._snippet)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """Jupyter adds the text and the HTML, which show where widgets don't run."""
@@ -142,7 +142,7 @@ def _described(finding: Finding) -> dict[str, Any]:
 
 
 def _failing_case(failure: Failure, candidate: Candidate | None) -> FailingCase:
-    trial: Trial = failure.trial
+    trial = failure.trial
     case, operands, got = trial.case, trial.operands, trial.outcome.results.get(failure.result)
     return FailingCase(
         case.op,

@@ -63,7 +63,7 @@ def _mistake(tone: str, finding: Finding) -> Section:
     for result, detail in finding.details.items():
         results.setdefault(detail, []).append(result)
     lines = [
-        f"{listed(names)}: {detail[0].lower()}{detail[1:]}." if any(names) else f"{detail}."
+        f"Seen{f' in {listed(names)}' * any(names)}: {detail[0].lower()}{detail[1:]}."
         for detail, names in results.items()
     ]
     lines += [f"{finding.evidence}."] if finding.evidence else []
