@@ -129,9 +129,7 @@ class Candidate:
                 gradients = Outcome({f"grad_{name}": raised(error) for name in leaves})
             outcome = replace(gradients, results=outcome.results | gradients.results)
         elif leaves and isinstance(result, (np.ndarray, np.generic)):
-            outcome.results[first] = Absent(
-                "it is a NumPy array, although the operands are tensors", "rubbish"
-            )
+            outcome.results[first] = Absent("it is a NumPy array, but the operands are tensors", "rubbish")
         if isinstance(self.target, RuledOperator):
             outcome.results |= self.target.take_misshapen()
         outcome.mutated = tuple(
@@ -154,11 +152,7 @@ class Candidate:
 
 def function_class(given: Any) -> type[torch.autograd.Function] | None:
     """The autograd Function that `given` is, or whose `apply` it is."""
-    owner = (
-        given.__self__
-        if getattr(given, "__name__", None) == "apply" and hasattr(given, "__self__")
-        else given
-    )
+    owner = getattr(given, "__self__", given) if getattr(given, "__name__", None) == "apply" else given
     return owner if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) else None
 
 
@@ -251,7 +245,6 @@ def candidate_results(
     case = _case_of(SIGNATURES[op][0], input.shape, weight.shape, bias is not None, settings)
     operands = {"input": input, "weight": weight, "grad_output": grad_output}
     operands |= {} if bias is None else {"bias": bias}
-    shapes = {name: case.shapes.get(name.removeprefix("grad_"), grad_output.shape) for name in RESULTS}
     names = RESULTS if case.bias else RESULTS[:3]
     if refusal := _refusal(adapted, case):
         return dict.fromkeys(names, refusal)
@@ -268,8 +261,8 @@ def candidate_results(
             return "backward returned {} values, but forward took {} arguments".format(*outcome.miscount)
         if isinstance(value, Absent):
             return value.reason
-        if value.shape != shapes[name]:
-            return f"{name} has shape {value.shape}, but must have shape {shapes[name]}"
+        if value.shape != case.shape_of(name):
+            return f"{name} has shape {value.shape}, but must have shape {case.shape_of(name)}"
         return value
 
     return {name: describe(name) for name in names}

@@ -65,6 +65,12 @@ class Case:
         shapes = {"input": self.input_size, "weight": self.weight_size, "grad_output": output}
         return shapes | {"bias": output[-3:-2]} if self.bias else shapes
 
+    def shape_of(self, result: str) -> Shape:
+        """The right shape of a result."""
+        if result == "grad_bias":
+            return self.conv.output_shape[1:2]
+        return self.shapes["grad_output" if result == "output" else result.removeprefix("grad_")]
+
     @property
     def terms(self) -> int:
         """How many products one result takes: the cost of the case."""

@@ -108,7 +108,7 @@ class Observation:
         # The limit follows the prediction, so that a result which is merely tiny matches nothing.
         usual, size = self.trial.scale(self.result), np.abs(predicted).max()
         scale = max(size, min(8 * size, usual)) or usual
-        return bool(np.abs(got - predicted).max() <= TOLERANCES[self.trial.precision] * scale)
+        return bool(np.abs(got - predicted).max() <= TOLERANCES[self.trial.precision] * scale < np.inf)
 
 
 def misfit(hypothesis: Hypothesis, s: Sum) -> str | None:

@@ -102,9 +102,9 @@ def examine_results(
 
 def _trial(case: Case, operands: Operands, given: dict[str, np.ndarray | Absent], precision: str) -> Trial:
     results = {}
-    for result in RESULTS:
-        shape = case.shapes.get("grad_output" if result == "output" else result.removeprefix("grad_"))
-        if shape and (got := given.get(result)) is not None:
+    for result in RESULTS if case.bias else RESULTS[:3]:
+        if (got := given.get(result)) is not None:
+            shape = case.shape_of(result)
             is_flat = isinstance(got, np.ndarray) and got.ndim <= 1 and got.size == math.prod(shape)
             results[result] = np.reshape(got, shape) if is_flat else got
     return Trial(case, operands, Outcome(results), precision)

@@ -1,6 +1,6 @@
 """From trials to the mistakes that explain them, result by result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..algebra import RESULTS
@@ -76,8 +76,8 @@ def explain_trials(trials: Sequence[Trial]) -> dict[str, Explanation]:
                 Observation(trial, result) for trial in reached if not trial.follows_from_output(result)
             ]
             explanations[result] = _of_values(observations, explanations)
-    for result in explanations:
-        _cover_errors(result, explanations)
+    for lead in explanations.values():
+        _cover_errors(lead, explanations)
     return explanations
 
 
@@ -101,7 +101,7 @@ def is_accounted_for(seen: Observation, explanations: dict[str, Explanation]) ->
     """One error in a backward stops all its gradients, so a mistake in any of them may account for it."""
     return any(
         other.trial is seen.trial and other.is_explained_by(explanation.hypothesis)
-        for result, explanation in explanations.items()
+        for explanation in explanations.values()
         for other in explanation.observations
         if other is seen or (seen.error and other.error == seen.error)
     )
@@ -127,14 +127,16 @@ def _of_values(observations: list[Observation], earlier: dict[str, Explanation])
         # In a narrow family, a term that is counted twice can look like a factor.
         if found := smallest_hypotheses(lead.values, models, factor=family in FAMILIES[:2]):
             return _best(lead, found, earlier)
-    for model in models if observations[0].trial.case.terms < _MOST_TERMS_FOR_LAST_RESORTS else ():
+    if observations[0].trial.case.terms > _MOST_TERMS_FOR_LAST_RESORTS:
+        return Explanation(observations)
+    for model in models:
         for family in _last_resorts(model, observations):
             if _holds(lead := Explanation(observations, (model,), family=family)):
                 return lead
     return Explanation(observations)
 
 
-def _last_resorts(model: Model, observations: list[Observation]) -> Iterable[Callable[[Case], bool]]:
+def _last_resorts(model: Model, observations: list[Observation]) -> Iterator[Callable[[Case], bool]]:
     """Families in which `model` alone says what happens, whatever else the implementation does."""
     if model.alone:  # with one channel and one sample, it doesn't matter how the channels are wired
         yield lambda case: case.input_size[:2] == case.weight_size[:2] == (1, 1)
@@ -168,56 +170,45 @@ def _best(lead: Explanation, found: list[Hypothesis], earlier: dict[str, Explana
     return lead
 
 
-def _cover_errors(result: str, explanations: dict[str, Explanation]) -> None:
+def _cover_errors(lead: Explanation, explanations: dict[str, Explanation]) -> None:
     """Add models that predict the remaining errors, if that accounts for every complaint about sizes."""
-    lead = explanations[result]
-    if not lead.errors:
-        return
     before = lead.hypothesis
-    # Padding on one side misfits wherever dropped padding does, which is the likelier by far.
-    models = [m for m in _models(lead.errors) if name_of(m) != "padding-semantics"]
-    numbers_explained = all(seen.is_explained_by(before) for seen in lead.values)
 
     def remaining() -> list[Observation]:
         return [seen for seen in lead.errors if not is_accounted_for(seen, explanations)]
 
-    # Loops that run past an array's end check no sizes, so their errors alone tell no mistake from another.
-    while (errors := [seen for seen in remaining() if not seen.error.startswith("IndexError")]) and len(
-        lead.hypothesis
-    ) < MOST_MODELS:
-        options = [
-            trying
-            for model in models
-            if can_combine(trying := (*lead.hypothesis, model))
-            and any(seen.gives_away([model]) or numbers_explained for seen in errors)
-            and _may_blame(trying, lead, explanations)
-        ]
+    while len(lead.hypothesis) < MOST_MODELS:
+        # Loops that run past an array's end check no sizes, so their errors tell no mistake from another.
+        errors = [seen for seen in remaining() if not seen.error.startswith("IndexError")]
         scores = {
             trying: (
-                sum(s.gives_away(trying[-1:]) for s in errors),
-                sum(s.is_explained_by(trying) for s in errors),
+                sum(seen.is_explained_by(trying) for seen in errors),
+                sum(seen.gives_away(trying[-1:]) for seen in errors),
             )
-            for trying in options
+            for trying in (_extensions(lead, explanations) if errors else ())
         }
-        best = max(scores, key=lambda trying: (scores[trying][1], scores[trying][0]), default=None)
-        if best is None or scores[best][1] < SEVERAL:
+        if not scores or max(scores.values())[0] < SEVERAL:
             break
-        lead.hypothesis = best
-        lead.rivals = [trying for trying in options if scores[trying] == scores[best]]
-    told = any(seen.gives_away(lead.hypothesis[len(before) :]) for seen in lead.errors)
-    if not told and any(seen.complains_of_sizes for seen in remaining()):
+        lead.rivals = [trying for trying, score in scores.items() if score == max(scores.values())]
+        lead.hypothesis = lead.rivals[0]
+    given_away = any(seen.gives_away(lead.hypothesis[len(before) :]) for seen in lead.errors)
+    if not given_away and any(seen.complains_of_sizes for seen in remaining()):
         lead.hypothesis, lead.rivals = before, [rival for rival in lead.rivals if len(rival) == len(before)]
 
 
-def _may_blame(hypothesis: Hypothesis, lead: Explanation, explanations: dict[str, Explanation]) -> bool:
-    """Whether the numbers allow the model that was added last."""
-    if not hypothesis[-1].alone:
-        return all(seen.is_explained_by(hypothesis) for seen in lead.values)
-    # Its error is proof enough, unless it may have come from another gradient, which has wrong numbers.
-    errors = {(id(seen.trial), seen.error) for seen in lead.errors}
-    return not any(
-        any((id(seen.trial), seen.error) in errors for seen in other.errors)
-        and not all(seen.right for seen in other.values)
-        for other in explanations.values()
-        if other is not lead
-    ) and any(seen.gives_away(hypothesis) for seen in lead.errors)
+def _extensions(lead: Explanation, explanations: dict[str, Explanation]) -> Iterator[Hypothesis]:
+    """The hypothesis with one more model, for each that errors alone may be blamed on."""
+    # An error that is shared with a gradient whose numbers are wrong may have come from that gradient.
+    sharing = {result for seen in lead.errors for result in seen.trial.shares_error(seen.result)}
+    is_own = all(seen.right for result in sharing for seen in explanations[result].values)
+    for model in _models(lead.errors):
+        trying = (*lead.hypothesis, model)
+        # These would raise just where dropped padding does, or code that takes everything to be square.
+        is_vague = name_of(model) == "padding-semantics" or model.stage == "plane"
+        if is_vague or not can_combine(trying):
+            continue
+        if model.alone:  # its error is proof enough, whatever the numbers are
+            if is_own and any(seen.gives_away(trying) for seen in lead.errors):
+                yield trying
+        elif all(seen.is_explained_by(trying) for seen in lead.values):
+            yield trying

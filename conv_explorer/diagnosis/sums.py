@@ -61,7 +61,7 @@ def sum_of(case: Case, operands: Operands, result: str) -> Sum:
         primitive, first, second = OPERATORS[case.op][result]
         reads = PRIMITIVES[primitive]
         sides |= {reads.first: operands[first], reads.second: operands[second]}
-    shape = case.shapes["grad_output" if result == "output" else result.removeprefix("grad_")]
+    shape = case.shape_of(result)
     (top, bottom), (left, right) = case.conv.padding
     x_shape = case.conv.input_shape if case.op == "conv2d" else case.conv.output_shape
     rows, cols = (

@@ -157,6 +157,17 @@ def test_gradients_that_only_follow_a_wrong_output_are_not_diagnosed_apart():
     assert str(report).count("only because the output is") == 2
 
 
+@pytest.mark.parametrize("operand", ["input", "kernel"])
+def test_code_that_takes_a_plane_to_be_square_gets_its_trigger_and_no_name(operand):
+    def square(size, w, g, **settings):
+        if operand == "kernel":
+            return conv2d_input(size, w.reshape(*w.shape[:3], w.shape[2]), g, **settings)
+        return conv2d_input(size, w, g, **settings).reshape(*size[:3], size[2])
+
+    report = ce.check(square, "conv2d_input")
+    assert (report.mistakes, report.wrong) == ([], {"grad_input": f"the {operand} isn't square"})
+
+
 def test_the_usual_advice_fails_only_where_torch_refuses_it():
     report = ce.check(calls.usual_advice, "conv_transpose2d_weight")
     assert (report.mistakes, report.wrong) == ([], {"grad_weight": "output_padding >= stride"})
