@@ -124,8 +124,7 @@ def _of_values(observations: list[Observation], earlier: dict[str, Explanation])
         searched = lead.values
         if all(seen.right for seen in searched):
             break
-        # In a narrow family, a term that is counted twice can look like a factor.
-        if found := smallest_hypotheses(lead.values, models, factor=family in FAMILIES[:2]):
+        if found := smallest_hypotheses(lead.values, models, partial=family not in FAMILIES[:2]):
             return _best(lead, found, earlier)
     if observations[0].trial.case.terms > _MOST_TERMS_FOR_LAST_RESORTS:
         return Explanation(observations)

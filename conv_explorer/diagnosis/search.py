@@ -22,10 +22,14 @@ _COST_OF_A_CALL = 2 * 10**5
 
 
 def smallest_hypotheses(
-    observations: Sequence[Observation], models: Sequence[Model], factor: bool
+    observations: Sequence[Observation], models: Sequence[Model], partial: bool
 ) -> list[Hypothesis]:
-    """All of the smallest size that reproduce every observation. `factor` allows a constant factor too."""
-    search = _Search(observations, models, factor)
+    """All of the smallest size that reproduce every observation.
+
+    A `partial` search sees only a narrow family of cases, in which a term that is counted twice can look
+    like a constant factor. So it tries no factor, and it gives up sooner.
+    """
+    search = _Search(observations, models, partial)
     for room in range(MOST_MODELS + 1):
         if found := list(search.completions((), room)):
             return found
@@ -38,15 +42,15 @@ def can_combine(models: Sequence[Model]) -> bool:
 
 
 class _Search:
-    def __init__(self, observations: Sequence[Observation], models: Sequence[Model], factor: bool) -> None:
+    def __init__(self, observations: Sequence[Observation], models: Sequence[Model], partial: bool) -> None:
         self.observations = sorted(observations, key=lambda seen: (not seen.right, _intricacy(seen)))
-        self.budget = _BUDGET
+        self.budget = _BUDGET // 8 if partial else _BUDGET
         self.models = models
         self.first_shown: dict[Model, int] = {}
         self.searched = 0
         # A constant factor shows in every case that has any terms.
         nonzero = (i for i, seen in enumerate(self.observations) if seen.trial.expected[seen.result].any())
-        self.factor_shows = next(nonzero, None) if factor else None
+        self.factor_shows = None if partial else next(nonzero, None)
 
     def completions(self, chosen: Hypothesis, room: int) -> Iterator[Hypothesis]:
         """The hypotheses that add at most `room` models to `chosen` and reproduce everything."""

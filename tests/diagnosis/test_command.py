@@ -106,6 +106,15 @@ def test_export_and_results(command):
     assert (status, json.loads(text)["mistakes"]) == (1, ["constant-factor"])
 
 
+def test_a_reader_that_stops_early_causes_no_traceback():
+    command = [sys.executable, "-m", "conv_explorer", "check", "torch.nn:Conv2d", "--set=batch=1"]
+    with subprocess.Popen(
+        command, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        child.stdout.close()
+        assert (child.stderr.read(), child.wait()) == (b"", 0)
+
+
 def test_json_stays_clean_of_what_the_candidate_prints_and_its_snippet_runs(tmp_path):
     (tmp_path / "é k.py").write_text(f"import os; print('hello'); os.write(1, b'from C')\n{SOURCE}", "utf-8")
     arguments = ["-m", "conv_explorer", "check", "é k.py:flipped", "--op=conv2d_weight", "--json"]
