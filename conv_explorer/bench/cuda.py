@@ -23,7 +23,7 @@ FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channel
 SIDES = ("ours", "torch")
 TOLERANCE = 1e-5
 CALLS, ROUNDS = 10, 3
-SIMULATED_FLOPS = 10**6  # about a minute of the simulator
+SIMULATED_FLOPS = 10**6  # beyond this, the simulator would seem to hang
 
 Job = Callable[[], Tensor]
 

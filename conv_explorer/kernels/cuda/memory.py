@@ -36,7 +36,8 @@ def _stream_and_size(device: int, stream: int) -> tuple[Any, int]:
 
 def common_stream(arrays: Iterable[Any]) -> int:
     """The handle of the first stream that the arrays name, once their other streams have finished."""
-    first, *others = dict.fromkeys(filter(None, (_interface(array).get("stream") for array in arrays))) or [0]
+    named = filter(None, (_interface(array).get("stream") for array in arrays))
+    first, *others = dict.fromkeys(named) or [0]
     for other in others:
         queue(other).stream.synchronize()
     return first

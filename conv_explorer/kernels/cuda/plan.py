@@ -1,6 +1,6 @@
 """Which tuned kernel computes a problem, and how it is cut into blocks. Nothing here needs a GPU.
 
-The constants come from instruction counts and NVIDIA's data sheets. None was fitted to a timing.
+The constants are instruction counts and round estimates for a recent GPU. None was fitted to a timing.
 """
 
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ TILES = {
 }
 FEW_FILTERS = 16  # up to here, three quarters of the smallest tile would be empty
 LONGEST_SUM = 8192  # terms that one thread adds in a row: rounding errors grow with them
+LONGEST_PART = 512  # the same in `correlate`, where a split is cheap: even equal terms stay within 1e-5
 WORKSPACE = 2**24  # cells, for the copies of out that a split sum fills
 BUSY = 384  # threads that a multiprocessor needs to hide its waits: three warps per scheduler
 
@@ -42,7 +43,8 @@ def choose(problem: Problem, dtype: np.dtype, multiprocessors: int, long_sums: b
         return team_sums(problem, real, multiprocessors)
     if few and prod(_terms(problem)) <= LONGEST_SUM:
         return _strips(problem, real)
-    return _tiled(problem, real, TILES[dtype.name], multiprocessors)
+    longest = min(LONGEST_PART, LONGEST_SUM) if long_sums else LONGEST_SUM
+    return _tiled(problem, real, TILES[dtype.name], multiprocessors, longest)
 
 
 def _ceil(a: int, b: int) -> int:
@@ -75,10 +77,10 @@ def _is_closer(stride: int, than: int) -> bool:
     return 0 < abs(stride) < abs(than)
 
 
-def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int) -> Plan:
+def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int, longest: int) -> Plan:
     terms, cells = prod(_terms(p)), _cells(p)
     most = max(1, min(WORKSPACE // cells, _ceil(terms, tiles[0].terms)))
-    least = min(most, _ceil(terms, LONGEST_SUM))
+    least = min(most, _ceil(terms, longest))
     # Beyond a few blocks per multiprocessor, more parts only add work.
     splits = range(least, min(most, least + 4 * multiprocessors) + 1)
     _, tile, parts = min(
@@ -149,9 +151,9 @@ def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool =
     side_by_side = min(32, _power_of_two(p.groups * p.batch)) if interleave else 1
     lanes = min(sums.THREADS // side_by_side, _power_of_two(items))
     blocks = _ceil(count * lanes, sums.THREADS)
-    # Enough parts to fill each multiprocessor's 2,048 threads, while a lane keeps from 2 to 64 items.
+    # Enough parts to fill each multiprocessor's 2,048 threads, while a lane keeps at least 2 items.
     wanted = max(
-        _ceil(items, 64 * lanes),
+        _ceil(items * sums.HEIGHT, LONGEST_PART * lanes),
         min(_ceil(2048 * multiprocessors, blocks * sums.THREADS), items // (2 * lanes)),
     )
     part_items = _ceil(items, max(1, min(wanted, WORKSPACE // cells)))

@@ -124,7 +124,7 @@ def kernel(filters: int, patch: int, has_source: bool, real: Any) -> Kernel:
 
 
 class Parts(NamedTuple):
-    count: int
+    copies: int
     cells: int
     lanes: int
 
@@ -137,7 +137,7 @@ def adder(real: Any) -> Kernel:
         team, lane = place_of(cuda.threadIdx.x, parts.lanes, True)
         cell, total = i32(cuda.blockIdx.x * divide(THREADS, parts.lanes)[0] + team), real(0)
         part = lane
-        while cell < parts.cells and part < parts.count:
+        while cell < parts.cells and part < parts.copies:
             total += copies[i32(part * parts.cells + cell)]
             part = i32(part + parts.lanes)
         shared[u32(team * parts.lanes + lane)] = total

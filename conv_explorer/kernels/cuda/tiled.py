@@ -16,18 +16,7 @@ from typing import Any, NamedTuple
 
 from numba import cuda, int32
 
-from .language import (
-    Kernel,
-    Pointer,
-    Scratch,
-    device,
-    divide,
-    i32,
-    inside,
-    smaller,
-    u32,
-    unrolled,
-)
+from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller, u32, unrolled
 from .problem import FAR, Phase, Problem, bias_of
 from .tiling import (
     NOWHERE,
@@ -171,7 +160,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
         while done < i32(count + terms):
             fetch_filter(filter, shared, done + filter_term, filter_lane, next_filter)
             fetch_source(source, p, shared, done + source_term, source_lane, next_source)
-            if done > 0:
+            if done > 0:  # the first turn only fetches
                 multiply((shared.filter_slabs[stage], shared.source_slabs[stage], totals))
             done, stage = i32(done + terms), u32(stage ^ 1)
             store(next_filter, filter_loads, shared.filter_slabs[stage], filter_term, filter_lane)

@@ -6,6 +6,7 @@ import pytest
 import conv_explorer as ce
 from conv_explorer.kernels.cuda import plan, primitives
 from conv_explorer.kernels.cuda.availability import status
+from conv_explorer.kernels.cuda.tiling import Tile
 from tests.cases import Case, random_cases, reported_cases
 from tests.oracle import assert_matches_oracle, assert_results, make_operands, our_results, torch_results
 
@@ -152,6 +153,16 @@ def test_positions_beyond_32_bits_do_not_wrap_round():
         np.full((1, 1, 1), 3.0), np.ones((1, 1, 1, 1)), stride=2**31 - 1, padding=2**31 - 1, backend="cuda"
     )
     np.testing.assert_array_equal(output[0], [[0, 0, 0], [0, 3, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("path", ["default", "tiled"])
+def test_a_long_sum_of_equal_terms_stays_within_the_tolerance(path, use):
+    """Equal terms all round the same way. Added one after another, these would miss it."""
+    use(path, Tile(4, 4, 1, 4, 4))
+    tenths = np.full((3, 1, 30, 30), 0.1, np.float32)
+    result = ce.grad.conv2d_weight(tenths, (1, 1, 1, 1), np.ones_like(tenths), backend="cuda")
+    assert result.item() == pytest.approx(270, rel=1e-5)
+    assert tenths.ravel().cumsum()[-1] != pytest.approx(270, rel=2e-5)
 
 
 if ON_GPU:
