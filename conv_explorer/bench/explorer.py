@@ -105,18 +105,20 @@ def _measure(notebook: Any, script: str, argument: Any) -> dict[str, Any]:
     devtools = notebook.page.context.new_cdp_session(notebook.page)
     devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-    def cpu_seconds() -> dict[str, float]:
-        kernel = float(notebook.run("import time; print(time.process_time())"))
-        metrics = {
-            metric["name"]: metric["value"] for metric in devtools.send("Performance.getMetrics")["metrics"]
-        }
-        return {"page_cpu_ms": metrics["TaskDuration"], "kernel_cpu_ms": kernel}
+    def kernel_ms() -> float:
+        return 1000 * float(notebook.run("import time; print(time.process_time())"))
 
-    notebook.page.wait_for_timeout(2000)  # JupyterLab is still busy with the last action
-    before = cpu_seconds()
+    def page_ms() -> float:
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    kernel_before = kernel_ms()
+    notebook.page.wait_for_timeout(3000)  # JupyterLab has work to do after any code has run
+    page_before = page_ms()
     notebook.frames.clear()
     times = notebook.page.evaluate(script, argument)
-    cpu = {name: 1000 * (seconds - before[name]) / len(times) for name, seconds in cpu_seconds().items()}
+    cpu = {"page_cpu_ms": (page_ms() - page_before) / len(times)}
+    cpu["kernel_cpu_ms"] = (kernel_ms() - kernel_before) / len(times)
     # JupyterLab's debugger makes traffic of its own, whatever a cell does.
     frames = [
         frame for way, frame in notebook.frames if way == "received" and "debug_reply" not in str(frame)

@@ -54,7 +54,10 @@ export class Grid {
     );
     body.addEventListener(
       "dblclick",
-      at((row, col) => this.edit(row, col)),
+      at((row, col) => {
+        listener.pin(this, row, col, false); // its two clicks have pinned the cell and let it go
+        this.edit(row, col);
+      }),
     );
     body.addEventListener("keydown", (event) => event.target === body && listener.key(this, event));
     const wheel = (event) => {
@@ -188,7 +191,9 @@ export class Grid {
       added: "output_padding",
     };
     return Object.entries(words)
-      .filter(([kind]) => this.cells.some((cell) => cell.classList.contains(`ce-${kind}`)))
+      .filter(([kind]) =>
+        this.cells.some((cell) => cell.matches(`.ce-${kind}${kind === "dead" ? ":not(.ce-added)" : ""}`)),
+      )
       .map(([kind, text]) => el("span", {}, el("i", { class: `ce-swatch ce-${kind}` }), text));
   }
 
