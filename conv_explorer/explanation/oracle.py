@@ -1,6 +1,7 @@
 """The number that everything is compared with: torch autograd, in float64 on the CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from ..geometry import Convolution
+
+SMALL = 10_000  # cells of the output: about a millisecond of work
 
 
 def torch_call(conv: Convolution) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -28,9 +31,23 @@ def torch_call(conv: Convolution) -> tuple[dict[str, Any], dict[str, Any]]:
     return pad, settings | ({} if conv.op == "conv2d" else {"output_padding": conv.output_padding})
 
 
+@contextmanager
+def _threads_for(cells: int) -> Iterator[None]:
+    """One thread for a small case: woken workers would spin on, taking a core from the browser."""
+    threads = torch.get_num_threads()
+    if cells > SMALL or threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def by_torch(conv: Convolution, operands: Mapping[str, np.ndarray], result: str) -> np.ndarray:
     pad, settings = torch_call(conv)
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), _threads_for(operands["grad_output"].size):
         arrays = {"bias": np.zeros(conv.output_shape[1])} | dict(operands)
         tensors = {name: torch.from_numpy(np.array(a, np.float64, order="C")) for name, a in arrays.items()}
         leaf = None if result == "output" else tensors[result.removeprefix("grad_")].requires_grad_()

@@ -41,7 +41,7 @@ function morph(old, fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes)
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  for (const name of HANDLERS) old[name] = fresh[name];
+  for (const name of HANDLERS) if (old[name] || fresh[name]) old[name] = fresh[name];
   if (old.nodeName === "INPUT") old.value = fresh.value;
   morphChildren(old, fresh);
 }

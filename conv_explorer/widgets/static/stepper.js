@@ -68,8 +68,9 @@ export class Stepper {
 
   show(index, count, detail) {
     Object.assign(this, { index, count });
-    this.slider.max = Math.max(count - 1, 0);
-    this.slider.value = index ?? 0;
+    for (const [key, value] of Object.entries({ max: Math.max(count - 1, 0), value: index ?? 0 })) {
+      if (this.slider[key] !== String(value)) this.slider[key] = value; // any write lays the slider out anew
+    }
     const place = `${this.noun} ${grouped(index + 1)} of ${grouped(count)}`;
     patch(this.text, index === null ? "" : `${place}${detail}`);
   }
