@@ -50,7 +50,7 @@ def primitive(
     """One primitive on valid 4-D operands. The result is channels_last when an operand is."""
     backend, dtype = kernels(options.backend), first.dtype
     shape = geometry.result_shape(name, first.shape, second.shape)
-    out = _empty(shape, _summed_in(dtype), _is_channels_last(first) or _is_channels_last(second))
+    out = _empty(shape, _summed_in(dtype), is_channels_last(first) or is_channels_last(second))
     if first.size == 0:
         out.fill(0)
     else:
@@ -145,7 +145,7 @@ def _batched(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 4 else array[None]
 
 
-def _is_channels_last(array: np.ndarray) -> bool:
+def is_channels_last(array: np.ndarray) -> bool:
     """Whether the channels lie closest together, also in a slice. An axis of size 1 has no say."""
     if array.flags.c_contiguous or array.shape[1] == 1:
         return False
@@ -162,7 +162,7 @@ def _empty(shape: Shape, dtype: np.dtype, channels_last: bool) -> np.ndarray:
 def _padded(conv: Convolution, input: np.ndarray) -> np.ndarray:
     if conv.padding_mode == "zeros":
         return input
-    padded = _empty(conv.padded_shape, input.dtype, _is_channels_last(input))
+    padded = _empty(conv.padded_shape, input.dtype, is_channels_last(input))
     (top, _), (left, _), (height, width) = *conv.padding, input.shape[2:]
     padded[:, :, top : top + height, left : left + width] = input
     for axis, lines in enumerate((padded[..., left : left + width].swapaxes(0, 2), padded.swapaxes(0, 3))):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .algebra import OPERATORS
-from .arrays import parse_options
+from .arrays import is_channels_last, parse_options
 from .functional import host_of
-from .geometry import Shape, resolve
+from .geometry import dense_strides, resolve
 from .geometry.settings import integer
 from .kernels.cpu.machine import machine
 from .kernels.cpu.planner import Choice, choices
@@ -93,7 +93,8 @@ def plan(
     for result, (primitive, first, second) in OPERATORS[op].items():
         pair = shapes[first], shapes[second]
         a, b, out = (
-            _strides(s, item, channels_last) for s in (*pair, geometry.result_shape(primitive, *pair))
+            tuple(item * step for step in dense_strides(shape, channels_last))
+            for shape in (*pair, geometry.result_shape(primitive, *pair))
         )
         problem = describe(primitive, item, pair, (a, b, out), geometry, None)
         passes[result] = _pass(primitive, choices(problem, machine(), threads, exact))
@@ -120,10 +121,9 @@ def _pass(primitive: str, found: list[Choice]) -> Pass:
 
 
 def _channels_last(operand: Any) -> bool:
-    strides = operand.strides if isinstance(operand, np.ndarray) else operand.stride()
-    return len(strides) == 4 and operand.shape[1] > 1 and 0 < strides[1] < strides[3]
+    batched = operand if operand.ndim == 4 else operand[None]
+    if isinstance(operand, np.ndarray):
+        return is_channels_last(batched)
+    from .autograd import tensors
 
-
-def _strides(shape: Shape, item: int, channels_last: bool) -> Shape:
-    _, c, h, w = shape
-    return tuple(item * s for s in ((h * w * c, 1, w * c, c) if channels_last else (c * h * w, h * w, w, 1)))
+    return tensors.is_channels_last(batched)

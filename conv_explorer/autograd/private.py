@@ -1,4 +1,4 @@
-"""Every private name of torch that `autograd` needs, behind a name that says what it is for."""
+"""The private names of torch that `autograd` and `diagnosis` need, behind names that say their purpose."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -79,6 +79,19 @@ def without_tangent(tensor: torch.Tensor) -> torch.Tensor:
         return forward_ad.unpack_dual(tensor, level=0).primal
     axis, level = _functorch.maybe_get_bdim(tensor), _functorch.maybe_get_level(tensor)
     return _functorch._add_batch_dim(without_tangent(_functorch.get_unwrapped(tensor)), axis, level)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A count of the writes to it."""
+    return tensor._version
+
+
+def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values())
+
+
+def share_hooks(source: torch.Tensor, target: torch.Tensor) -> None:
+    target._backward_hooks = source._backward_hooks
 
 
 def wanted(ctx: Any) -> list[bool]:

@@ -67,7 +67,7 @@ def grad_bias(grad_output: Tensor, options: Options) -> Tensor:
 
 
 def task_of(conv: Convolution, result: str, options: Options, first: Tensor, second: Tensor) -> Task:
-    channels_last = _is_channels_last(first) or _is_channels_last(second)
+    channels_last = is_channels_last(first) or is_channels_last(second)
     return Task(OPERATORS[conv.op][result].primitive, conv.geometry, options, channels_last)
 
 
@@ -115,7 +115,7 @@ def batched(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim == 4 else tensor.unsqueeze(0)
 
 
-def _is_channels_last(tensor: Tensor) -> bool:
+def is_channels_last(tensor: Tensor) -> bool:
     """torch's own test, which also holds for a slice: the strides grow in the order C, W, H, N."""
     strides = tensor.stride()
     if strides[1] == 0 or strides[3] < strides[1]:
@@ -149,4 +149,4 @@ def _folded(conv: Convolution, padded: Tensor) -> Tensor:
         shape = (*conv.input_shape[: 3 + axis], *result.shape[3 + axis :])
         result = result.new_zeros(shape).index_add(2 + axis, sources, result)
     result = result.to(padded.dtype)
-    return result.to(memory_format=torch.channels_last) if _is_channels_last(padded) else result
+    return result.to(memory_format=torch.channels_last) if is_channels_last(padded) else result

@@ -54,15 +54,13 @@ def headless(path: str) -> Iterator[Browser]:
 
 @contextmanager
 def serve(folder: str | Path, python: str | Path, environment: Mapping[str, str]) -> Iterator[str]:
-    """Serve `folder` on loopback, apart from the user's Jupyter settings, and yield the URL."""
+    """Run `conv-explorer lab` in `folder` on loopback, without the user's settings, and yield the URL."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     token = secrets.token_hex(16)
-    command = [str(python), "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1"]
-    command += [f"--port={port}", "--ServerApp.port_retries=0", "--LabApp.extension_manager=readonly"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--allow-root")
+    command = [str(python), "-m", "conv_explorer", "lab", ".", "--no-browser", f"--port={port}", "--"]
+    command += ["--ip=127.0.0.1", "--ServerApp.port_retries=0", "--LabApp.extension_manager=readonly"]
     with tempfile.TemporaryDirectory() as home, open(Path(home, "log"), "w+") as log:
         variables = {**environment, **_private_folders(Path(home)), "JUPYTER_TOKEN": token}
         server = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)

@@ -6,6 +6,7 @@ declares the arguments and `run(args)` returns the exit status. A module imports
 """
 
 import argparse
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,20 @@ from .. import __version__
 
 class UsageError(Exception):
     """The command was called wrongly: print the message and exit with 2."""
+
+
+def show(report: object, end: str = "\n") -> None:
+    """Print, with plain characters where the terminal cannot take others."""
+    text, encoding = str(report), sys.stdout.encoding or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        plain = text.translate(str.maketrans("└├│×", "`||x"))
+        text = plain.encode(encoding, "backslashreplace").decode(encoding)
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does; the exit status still counts
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

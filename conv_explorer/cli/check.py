@@ -18,7 +18,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from . import UsageError
+from . import UsageError, show
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             count = export_cases(
                 args.export, args.op, settings, dtype=args.dtype or "float32", seed=args.seed
             )
-            _show(json.dumps({"cases": count}) if args.json else f"wrote {count} cases to {args.export}")
+            show(json.dumps({"cases": count}) if args.json else f"wrote {count} cases to {args.export}")
             return 0
         if args.results:
             report = check_results(*args.results, dtype=args.dtype)
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
                 report = check(load(args.candidate), args.op, settings=settings, **options)
     except (OSError, ImportError, TypeError, ValueError) as error:
         raise UsageError(str(error)) from None
-    _show(json.dumps(report.to_dict(), indent=2) if args.json else str(report))
+    show(json.dumps(report.to_dict(), indent=2) if args.json else str(report))
     return 0 if report.ok else 1
 
 
@@ -89,14 +89,6 @@ def _setting(text: str) -> tuple[str, Any]:
         return name.strip(), ast.literal_eval(value.strip())
     except (ValueError, SyntaxError):  # a bare word, such as same or reflect
         return name.strip(), value.strip()
-
-
-def _show(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # the reader has seen enough, as `head` does; the exit status still counts
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextlib.contextmanager

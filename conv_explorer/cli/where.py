@@ -10,7 +10,7 @@ import argparse
 import re
 import sys
 
-from . import UsageError
+from . import UsageError, show
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,22 +38,12 @@ def run(args: argparse.Namespace) -> int:
         dtype = getattr(torch, args.dtype)
         input, weight = torch.ones(args.batch, 3, *[8] * rank), torch.ones(3, 3, *[3] * rank)
         print(f"Example: input {tuple(input.shape)}, weight {tuple(weight.shape)}, {args.dtype}\n")
-        _show(tracing.where(function, input.to(dtype), weight.to(dtype)), end="\n\n")
+        show(tracing.where(function, input.to(dtype), weight.to(dtype)), end="\n\n")
     try:
-        _show(tracing.backward_of(function if convolution else args.name))
+        show(tracing.backward_of(function if convolution else args.name))
     except (tracing.UnknownOperatorError, TypeError) as error:
         raise UsageError(str(error)) from error
     except (tracing.NoDerivativeError, tracing.TorchChangedError) as error:
         print(error, file=sys.stderr)
         return 1
     return 0
-
-
-def _show(report: object, end: str = "\n") -> None:
-    """Print, with plain characters where the terminal cannot take the tree's lines."""
-    text, encoding = str(report), sys.stdout.encoding or "utf-8"
-    try:
-        text.encode(encoding)
-    except UnicodeEncodeError:
-        text = text.translate(str.maketrans("└├│×", "`||x")).encode(encoding, "replace").decode(encoding)
-    print(text, end=end)

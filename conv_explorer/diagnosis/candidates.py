@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from ..algebra import OPERATORS, RESULTS
+from ..autograd import private
 from ..autograd.rules import Rules
-from ..geometry import choice, resolve
+from ..geometry import choice, compact, resolve
 from ..geometry.settings import pair
 from . import modules
 from .backward import run_backward
-from .cases import DEFAULTS, Case, Operands, compact
+from .cases import DEFAULTS, Case, Operands
 from .isolation import undisturbed
 from .layouts import as_tensor, laid_out
 from .outcomes import FAULTS, Absent, Outcome, as_array, raised
@@ -115,7 +116,7 @@ class Candidate:
         tensors |= {name: leaf[...] if name in layouts else leaf.clone() for name, leaf in leaves.items()}
         origins = {tensors[name].grad_fn: name for name in leaves}
         handed = {name: t.numpy() if self.arrays == "numpy" else t for name, t in tensors.items()}
-        versions = {name: tensor._version for name, tensor in tensors.items()}
+        versions = {name: private.version_of(tensor) for name, tensor in tensors.items()}
         first = self.results[0]
         try:
             result = self._first_result(case, handed)
@@ -135,7 +136,8 @@ class Candidate:
         outcome.mutated = tuple(
             name
             for name in sources
-            if tensors[name]._version != versions[name] or not torch.equal(tensors[name], sources[name])
+            if private.version_of(tensors[name]) != versions[name]
+            or not torch.equal(tensors[name], sources[name])
         )
         return outcome
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from ..geometry import Convolution, Pair, Shape, resolve
+from ..geometry import Convolution, Pair, Shape, compact, resolve
 
 # input, weight, grad_output and, if the case has one, bias.
 Operands: TypeAlias = dict[str, np.ndarray]
@@ -89,8 +89,3 @@ class Case:
         settings = [f"{name}={compact(value)!r}" for name, value in self.settings.items()]
         shapes = [f"input {self.input_size}", f"weight {self.weight_size}"]
         return ", ".join(shapes + ["with bias"] * self.bias + settings)
-
-
-def compact(setting: Any) -> Any:
-    """A pair of equal numbers as one number."""
-    return setting[0] if isinstance(setting, tuple) and setting[0] == setting[1] else setting

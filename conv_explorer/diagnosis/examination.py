@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..algebra import RESULTS
+from ..geometry import compact
 from . import probes
 from .calibration import calibrated, works_in_float32
 from .candidates import Candidate
-from .cases import DEFAULTS, Case, compact
+from .cases import DEFAULTS, Case
 from .derivatives import gradcheck_failure, second_order
 from .explanation import established
 from .findings import Failure, Finding, Findings

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..autograd import private
 from .cases import DEFAULTS
 from .signatures import SPELLINGS
 from .space import parse_choice
@@ -24,7 +25,7 @@ def private_copy(module: torch.nn.Module) -> torch.nn.Module:
                     shared[id(value)] = value
     twin = copy.deepcopy(module, shared)
     for original, parameter in zip(module.parameters(), twin.parameters(), strict=True):
-        parameter._backward_hooks = original._backward_hooks
+        private.share_hooks(original, parameter)
     return twin
 
 
@@ -85,6 +86,6 @@ def call_module(
         else:
             tensors[name] = bias if bias.shape == parameter.shape else bias.view(parameter.shape)
         if tensors[name].requires_grad:
-            for hook in (parameter._backward_hooks or {}).values():
+            for hook in private.hooks_of(parameter):
                 tensors[name].register_hook(hook)
     return torch.func.functional_call(module.to(input.device, input.dtype), tensors, (input,))

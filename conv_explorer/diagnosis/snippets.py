@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..geometry import compact
 from .candidates import Candidate, function_class
-from .cases import DIGITS, Case, compact
+from .cases import DIGITS, Case
 from .findings import Failure
 from .layouts import strides_of
 from .modules import parameter_names

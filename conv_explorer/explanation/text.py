@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry import Axis
+from ..geometry import Axis, compact
 from ..terms import roles_of
 from .case import Case
 
@@ -26,11 +26,6 @@ def number(value: float, digits: int = 7) -> str:
 
 def cell_name(tensor: str, index: tuple[int, ...]) -> str:
     return f"{tensor}[{','.join(map(str, index))}]"
-
-
-def compact(value: Any) -> Any:
-    """A pair of equal numbers as one number."""
-    return value[0] if isinstance(value, tuple) and value[0] == value[1] else value
 
 
 def _keywords(settings: dict[str, Any]) -> list[str]:

@@ -2,7 +2,8 @@
 
 from .axes import Axis, Geometry, x_position
 from .convolution import Convolution, recall, resolve
-from .settings import PADDING_MODES, Pair, Setting, Shape, choice
+from .settings import PADDING_MODES, Pair, Setting, Shape, choice, compact
+from .sizes import ceil_div, dense_strides
 
 __all__ = [
     "PADDING_MODES",
@@ -12,7 +13,10 @@ __all__ = [
     "Pair",
     "Setting",
     "Shape",
+    "ceil_div",
     "choice",
+    "compact",
+    "dense_strides",
     "recall",
     "resolve",
     "x_position",

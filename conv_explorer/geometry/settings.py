@@ -54,6 +54,11 @@ def pair(name: str, value: Any, minimum: int) -> Pair:
     return numbers[0], numbers[-1]
 
 
+def compact(setting: Any) -> Any:
+    """A pair of equal numbers as one number."""
+    return setting[0] if isinstance(setting, tuple) and setting[0] == setting[1] else setting
+
+
 def are_literal(settings: tuple[Any, ...]) -> bool:
     """Whether each is an int, a string or a tuple of two ints, so that together they can key a cache.
 

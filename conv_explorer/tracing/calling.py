@@ -101,7 +101,9 @@ def run(
 
     def attempt(recorded: Collection[int]) -> Call:
         with _without_side_effects(fn, tensors_in(leaves)):
-            copies = [_copy(leaf, place in recorded, attached) for place, leaf in enumerate(leaves)]
+            copies: list[Any] = [
+                _copy(leaf, place in recorded, attached) for place, leaf in enumerate(leaves)
+            ]
             edges = {place: get_gradient_edge(copies[place]) for place in recorded}
             copied_args, copied_kwargs = nest(copies)
             with around():

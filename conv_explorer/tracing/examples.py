@@ -89,7 +89,7 @@ def _guess(parameter: torch.Argument, rank: int, dtype: torch.dtype, index_rank:
     if kind == "List[int]":
         if name in ("dim", "dims"):
             return [0] if name == "dim" else list(range(rank))
-        return [_BY_NAME.get(name, _SIDE)] * (parameter.N or _SIDE)
+        return [_BY_NAME.get(name, _SIDE)] * (parameter.N or _SIDE)  # type: ignore[attr-defined]
     return _BY_NAME.get(name, _BY_TYPE.get(kind))
 
 

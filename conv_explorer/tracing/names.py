@@ -80,7 +80,8 @@ def operator_named(name: str) -> str | None:
 def object_named(name: str) -> Callable[..., Any] | None:
     """What a Python name such as `F.conv2d`, `torch.fft.fft` or `Conv2d` stands for."""
     path = re.sub(r"^F\.", "nn.functional.", name).removeprefix("torch.").split(".")
-    for home in (torch, torch.nn.functional, torch.nn, torch.Tensor):
+    homes: list[Any] = [torch, torch.nn.functional, torch.nn, torch.Tensor]
+    for home in homes:
         found: Any = reduce(lambda owner, part: getattr(owner, part, None), path, home)
         if callable(found) and belongs_to_torch(found):
             return found

@@ -1,18 +1,15 @@
 import json
-import shutil
 
 import pytest
 import torch
 
 from tests.browser.driver import Notebook, lab_server
 from tests.browser.explorer import ExplorerOnPage
-from tests.support import ROOT
 
 pytestmark = pytest.mark.browser
 
 
 def test_after_a_change_of_stride_the_three_numbers_on_the_page_are_torchs(browser, tmp_path):
-    shutil.copy(ROOT / "notebooks" / "01_gradients.ipynb", tmp_path)
     with lab_server(tmp_path) as url:
         notebook = Notebook(browser, url, "01_gradients.ipynb")
         notebook.run_all()

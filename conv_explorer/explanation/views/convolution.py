@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ... import arrays
-from ...geometry import Axis, Pair, resolve
+from ...geometry import Axis, Pair, compact, resolve
 from ...terms import PADDING, axis_meetings, names_of, roles_of
 from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
-from ..text import compact
 from .parts import ending, ids_of, padded_ids, padding_reason, picked, plain_panel, rearranged
 
 

@@ -8,12 +8,8 @@ from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
 
-from ...geometry import Axis
+from ...geometry import Axis, ceil_div
 from .native.records import Span
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class Walk(NamedTuple):

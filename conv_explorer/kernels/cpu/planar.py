@@ -6,11 +6,11 @@ and a patch in scratch is [channel][pixel].
 
 import numpy as np
 
-from ...geometry import Axis, x_position
+from ...geometry import Axis, ceil_div, x_position
 from .machine import Machine
 from .native import stencil
 from .native.records import Product, Side, Stage, Transform
-from .patches import Walk, ceil_div
+from .patches import Walk
 from .problem import Problem, Strides
 from .scheme import Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased

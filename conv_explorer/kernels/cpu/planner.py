@@ -3,9 +3,10 @@
 from math import gcd, isqrt
 from typing import NamedTuple
 
+from ...geometry import ceil_div
 from .direct import Direct
 from .machine import Machine
-from .patches import ceil_div, cut_for_reading, cut_for_writing
+from .patches import cut_for_reading, cut_for_writing
 from .planar import PlanarDepthwise, PlanarPointwise
 from .problem import Problem
 from .scatters import KernelRows, Phases

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...geometry import ceil_div
 from ..cache import one_at_a_time
 from .machine import LINE, Machine
 from .native import driver, movers, records
 from .native.prefetch import QUEUE_HEADER
-from .patches import ceil_div
 from .planner import MEMORY, Choice, tile
 from .scheme import Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up

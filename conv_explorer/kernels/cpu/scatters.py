@@ -2,11 +2,11 @@
 
 from itertools import product
 
-from ...geometry import Axis
+from ...geometry import Axis, ceil_div
 from .direct import Direct, Loop, Taps
 from .machine import Machine
 from .native.records import Packing, Product, Side, Stage
-from .patches import Walk, ceil_div
+from .patches import Walk
 from .problem import Problem
 from .scheme import Pixel, Slab, Tiling
 from .tables import Scratch, Tables, round_up

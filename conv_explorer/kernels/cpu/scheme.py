@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from ...geometry import ceil_div
 from .machine import LINE, Machine
 from .native.microkernel import multiply
 from .native.records import Side, Stage
-from .patches import Cut, Walk, ceil_div
+from .patches import Cut, Walk
 from .problem import Problem, Strides
 from .tables import Scratch, Tables, round_up, unaliased
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from ...geometry import ceil_div
 from .machine import LINE, Machine
 from .native.records import Packing, Product, Side, Stage, Transform
 from .native.transforms import Matrix, transform
-from .patches import Walk, ceil_div, walk
+from .patches import Walk, walk
 from .problem import Problem, Strides
 from .scheme import Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased

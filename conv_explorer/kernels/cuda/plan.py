@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from ...geometry import ceil_div
 from . import strips, sums, tiled
 from .language import Kernel
 from .problem import Problem, Walk
@@ -47,10 +48,6 @@ def choose(problem: Problem, dtype: np.dtype, multiprocessors: int, long_sums: b
     return _tiled(problem, real, TILES[dtype.name], multiprocessors, longest)
 
 
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
@@ -61,12 +58,12 @@ def _phases(walk: Walk) -> int:
 
 def _pixels(p: Problem) -> tuple[int, int, int]:
     """Of the largest phase."""
-    return p.batch, _ceil(p.rows.size, p.rows.phases), _ceil(p.cols.size, p.cols.phases)
+    return p.batch, ceil_div(p.rows.size, p.rows.phases), ceil_div(p.cols.size, p.cols.phases)
 
 
 def _terms(p: Problem) -> tuple[int, int, int]:
     """Of the phase with the most."""
-    return p.channels, _ceil(p.rows.taps, p.rows.period), _ceil(p.cols.taps, p.cols.period)
+    return p.channels, ceil_div(p.rows.taps, p.rows.period), ceil_div(p.cols.taps, p.cols.period)
 
 
 def _cells(p: Problem) -> int:
@@ -79,32 +76,32 @@ def _is_closer(stride: int, than: int) -> bool:
 
 def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int, longest: int) -> Plan:
     terms, cells = prod(_terms(p)), _cells(p)
-    most = max(1, min(WORKSPACE // cells, _ceil(terms, tiles[0].terms)))
-    least = min(most, _ceil(terms, longest))
+    most = max(1, min(WORKSPACE // cells, ceil_div(terms, tiles[0].terms)))
+    least = min(most, ceil_div(terms, longest))
     # Beyond a few blocks per multiprocessor, more parts only add work.
     splits = range(least, min(most, least + 4 * multiprocessors) + 1)
     _, tile, parts = min(
         (_cost(p, tile, parts, multiprocessors), tile, parts) for tile in tiles for parts in splits
     )
-    part_terms = _ceil(_ceil(terms, parts), tile.terms) * tile.terms
-    parts = _ceil(terms, part_terms)
-    tile_counts = _ceil(p.filters, tile.filters), _ceil(prod(_pixels(p)), tile.pixels)
+    part_terms = ceil_div(ceil_div(terms, parts), tile.terms) * tile.terms
+    parts = ceil_div(terms, part_terms)
+    tile_counts = ceil_div(p.filters, tile.filters), ceil_div(prod(_pixels(p)), tile.pixels)
     schedule = Schedule(*tile_counts, part_terms, cells, *_reading_order(p))
     return Plan(tiled.kernel(tile, real), _tiles(p, tile) * parts, tile.threads, schedule, parts)
 
 
 def _tiles(p: Problem, tile: Tile) -> int:
-    per_phase = _ceil(p.filters, tile.filters) * _ceil(prod(_pixels(p)), tile.pixels)
+    per_phase = ceil_div(p.filters, tile.filters) * ceil_div(prod(_pixels(p)), tile.pixels)
     return p.groups * _phases(p.rows) * _phases(p.cols) * per_phase
 
 
 def _cost(p: Problem, tile: Tile, parts: int, multiprocessors: int) -> float:
     """Cycles of the busiest multiprocessor, which issues 128 thread instructions in each."""
-    threads = max(BUSY, _ceil(_tiles(p, tile) * parts, multiprocessors) * tile.threads)
+    threads = max(BUSY, ceil_div(_tiles(p, tile) * parts, multiprocessors) * tile.threads)
     # Per term, a thread multiplies its share, and fetches and reads its cells for about 12 instructions each.
     per_term = tile.own_filters * tile.own_pixels + 12 * (tile.filters + tile.pixels) / tile.threads
     setup = 2000  # the instructions outside the main loop
-    cycles = threads * (_ceil(prod(_terms(p)), parts) * per_term + setup) / 128
+    cycles = threads * (ceil_div(prod(_terms(p)), parts) * per_term + setup) / 128
     if parts == 1:
         return cycles
     # A second launch takes about 5 microseconds. Each copy is written and read at about 4 cells a cycle.
@@ -133,31 +130,31 @@ def _span(sizes: Sequence[int], strides: Sequence[int], interleaved: bool) -> in
 
 def _strips(p: Problem, real: object) -> Plan:
     filters = min((size for size in strips.HEIGHTS if size >= p.filters), default=max(strips.HEIGHTS))
-    per_column = _phases(p.rows) * _ceil(_pixels(p)[1], strips.HEIGHTS[filters])
-    order = strips.Strips(_ceil(p.filters, filters), per_column, _is_closer(p.out.group, p.out.col))
+    per_column = _phases(p.rows) * ceil_div(_pixels(p)[1], strips.HEIGHTS[filters])
+    order = strips.Strips(ceil_div(p.filters, filters), per_column, _is_closer(p.out.group, p.out.col))
     threads = p.batch * p.groups * order.filter_sets * per_column * p.cols.size
     return Plan(
-        strips.kernel(filters, real), _ceil(threads, strips.THREADS), min(threads, strips.THREADS), order
+        strips.kernel(filters, real), ceil_div(threads, strips.THREADS), min(threads, strips.THREADS), order
     )
 
 
 def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool = True) -> Plan:
     filters, patch = sums.FILTERS[p.filters > 1], sums.PATCH if has_source else 1
-    grid = _ceil(p.filters, filters), _ceil(p.rows.size, patch), _ceil(p.cols.size, patch)
+    grid = ceil_div(p.filters, filters), ceil_div(p.rows.size, patch), ceil_div(p.cols.size, patch)
     count, cells = p.groups * p.batch * prod(grid), _cells(p)
-    column_items = _ceil(p.rows.taps, sums.HEIGHT)
+    column_items = ceil_div(p.rows.taps, sums.HEIGHT)
     items = p.channels * column_items * p.cols.taps
     interleave = _is_closer(p.source.outer or p.source.group, p.source.col)
     side_by_side = min(32, _power_of_two(p.groups * p.batch)) if interleave else 1
     lanes = min(sums.THREADS // side_by_side, _power_of_two(items))
-    blocks = _ceil(count * lanes, sums.THREADS)
+    blocks = ceil_div(count * lanes, sums.THREADS)
     # Enough parts to fill each multiprocessor's 2,048 threads, while a lane keeps at least 2 items.
     wanted = max(
-        _ceil(items * sums.HEIGHT, LONGEST_PART * lanes),
-        min(_ceil(2048 * multiprocessors, blocks * sums.THREADS), items // (2 * lanes)),
+        ceil_div(items * sums.HEIGHT, LONGEST_PART * lanes),
+        min(ceil_div(2048 * multiprocessors, blocks * sums.THREADS), items // (2 * lanes)),
     )
-    part_items = _ceil(items, max(1, min(wanted, WORKSPACE // cells)))
-    parts = _ceil(items, part_items)
+    part_items = ceil_div(items, max(1, min(wanted, WORKSPACE // cells)))
+    parts = ceil_div(items, part_items)
     teams = sums.Teams(lanes, interleave, *grid, column_items, blocks, part_items, cells)
     threads = sums.THREADS if interleave else min(count * lanes, sums.THREADS)
     return Plan(sums.kernel(filters, patch, has_source, real), blocks * parts, threads, teams, parts)
@@ -166,6 +163,6 @@ def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool =
 @lru_cache(maxsize=1024)
 def addition(parts: int, cells: int, dtype: np.dtype) -> Plan:
     """Adding up the parts of a split sum, with about 16 of them to a lane."""
-    lanes = min(sums.THREADS // 8, _power_of_two(_ceil(parts, 16)))
-    blocks = _ceil(cells * lanes, sums.THREADS)
+    lanes = min(sums.THREADS // 8, _power_of_two(ceil_div(parts, 16)))
+    blocks = ceil_div(cells * lanes, sums.THREADS)
     return Plan(sums.adder(numba.from_dtype(dtype)), blocks, sums.THREADS, sums.Parts(parts, cells, lanes))

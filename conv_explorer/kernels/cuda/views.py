@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...geometry import Shape
+from ...geometry import Shape, dense_strides
 
 
 class Layout(NamedTuple):
@@ -31,8 +31,7 @@ def dense(shape: Shape, channels_last: bool = False) -> Layout:
     (60, 1, 15, 3)
     """
     if channels_last:
-        _, c, h, w = shape
-        return Layout(shape, (h * w * c, 1, w * c, c))
+        return Layout(shape, dense_strides(shape, channels_last))
     return Layout(shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
 
