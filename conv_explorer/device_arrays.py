@@ -13,6 +13,7 @@ from .arrays import Options, refuse_dtypes
 from .geometry import Convolution, Geometry, recall
 from .kernels.cuda import copies, launch, memory, primitives
 from .kernels.cuda.views import Layout, View, dense
+from .limits import check_size
 
 resolve = recall
 
@@ -88,6 +89,7 @@ class _Call:
         self, name: str, first: View, second: View, geometry: Geometry, bias: View | None = None
     ) -> View:
         shape = geometry.result_shape(name, first.shape, second.shape)
+        check_size(shape, first.dtype.itemsize, on_host=False)
         if first.layout.size == 0:
             return self.zeros(shape, first.dtype)
         out = self.queue.empty(

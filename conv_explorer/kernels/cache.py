@@ -85,7 +85,8 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 
 @cache
 def _announce_compiling() -> None:
-    print("conv_explorer: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook paints stderr as an error
+    print("conv_explorer: compiling kernels for this CPU; later runs reuse them.", file=stream)
 
 
 def cached_jit(function: Any, backend: str, **options: Any) -> Any:

@@ -116,3 +116,8 @@ def test_per_sample_gradients_keep_the_batch_axis(layout):
 def test_what_the_kernels_cannot_read_is_refused(change, options, error, message):
     with pytest.raises(error, match=message):
         ce.conv2d(on_device(np.ones((1, 1, 3, 3))), change(on_device(np.ones((1, 1, 2, 2)))), **options)
+
+
+def test_a_result_whose_size_overflows_is_refused():
+    with pytest.raises(RuntimeError, match="overflows 64 bits"):
+        ce.conv2d(on_device(np.ones((1, 1, 3, 3))), on_device(np.ones((1, 1, 2, 2))), padding=2**30)
