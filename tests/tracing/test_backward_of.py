@@ -147,7 +147,7 @@ def test_inputs_that_share_a_formula_each_have_it():
         ("subtract", "SubBackward0"),
         ("Conv2dBackward", "ConvolutionBackward0"),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_a_composite_shows_what_it_decomposes_into(target, node):
     rule = ce.backward_of(target)
