@@ -32,7 +32,6 @@ def parse_options(backend: str, algorithm: str) -> Options:
 
 
 @cache
-@cache
 def kernels(backend: str) -> ModuleType:
     """The backend's module, for operands in host memory. See `kernels` for what it offers."""
     if backend == "torch":

@@ -1,5 +1,6 @@
 """Running a backend's kernels on real tensors. Nothing here is differentiable."""
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ..limits import check_size
 from . import private
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+TUNED_BACKENDS = ("auto", "cpu")
 
 
 class Task(NamedTuple):
@@ -33,6 +35,10 @@ def empty(like: Tensor, shape: Shape, channels_last: bool) -> Tensor:
 
 @private.never_compiled
 def run(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
+    if first.is_cpu and task.options.backend in TUNED_BACKENDS:
+        out = _tuned().run(task, first, second, bias)
+        if out is not None:
+            return out
     if first.dtype in HALF_TYPES:
         return run(task, first.float(), second.float(), None if bias is None else bias.float()).to(
             first.dtype
@@ -53,6 +59,15 @@ def run(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tenso
 
 
 @private.never_compiled
+def run_pair(one: tuple[Task, Tensor, Tensor], other: tuple[Task, Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """`run` twice with the same options and no bias: side by side, where the backend can do that."""
+    a = b = None
+    if one[1].is_cpu and one[0].options.backend in TUNED_BACKENDS:
+        a, b = _tuned().run_pair(one, other)
+    return run(*one, None) if a is None else a, run(*other, None) if b is None else b
+
+
+@private.never_compiled
 def channel_sum(y: Tensor, backend: str) -> Tensor:
     if y.dtype in HALF_TYPES:
         return channel_sum(y.float(), backend).to(y.dtype)
@@ -64,6 +79,11 @@ def channel_sum(y: Tensor, backend: str) -> Tensor:
     else:
         _device_kernels(y, backend).channel_sum(y, out)
     return out
+
+
+@cache
+def _tuned() -> ModuleType:
+    return import_module(f"{__package__}.cpu")
 
 
 def _device_kernels(tensor: Tensor, backend: str) -> ModuleType:

@@ -65,18 +65,23 @@ def gradients(
 
     The gradient of either operand reads only the other one, so one that is not read may be None.
     """
-    return (
-        _gradient(task, 0, second, cotangent) if needed[0] else None,
-        _gradient(task, 1, first, cotangent) if needed[1] else None,
-        channel_sum(cotangent, task.options.backend) if needed[2] else None,
-    )
+    backend = task.options.backend
+    one = _gradient_call(task, 0, second, cotangent) if needed[0] else None
+    other = _gradient_call(task, 1, first, cotangent) if needed[1] else None
+    d_bias = channel_sum(cotangent, backend) if needed[2] else None
+    unrecorded = backend != "torch" and not torch.is_grad_enabled()
+    if one and other and unrecorded and private.is_plain(*one[1:], *other[1:]):
+        return *launch.run_pair(one, other), d_bias
+    return apply(*one) if one else None, apply(*other) if other else None, d_bias
 
 
-def _gradient(task: Task, position: int, other: Tensor, cotangent: Tensor) -> Tensor:
+def _gradient_call(
+    task: Task, position: int, other: Tensor, cotangent: Tensor
+) -> tuple[Task, Tensor, Tensor]:
     step = DERIVATIVES[task.primitive][position]
     other = other.conj() if other.is_complex() else other
     operands = (cotangent, other) if step.first == "cotangent" else (other, cotangent)
-    return apply(Task(step.primitive, task.geometry, task.options, task.channels_last), *operands)
+    return Task(step.primitive, task.geometry, task.options, task.channels_last), *operands
 
 
 def tangent(task: Task, operands: Sequence[Tensor], d_first: Any, d_second: Any, d_bias: Any) -> Tensor:

@@ -9,21 +9,13 @@ from ...geometry import Geometry, Shape
 from .. import reference
 from . import sums
 from .machine import machine
-from .native.records import POISONED, Frame
 from .planner import choices
 from .problem import describe
 from .program import Program, assemble
-from .threads import default_threads, launch
-from .workspace import workspace
+from .running import run_one
+from .threads import default_threads
 
 TUNED = (np.dtype(np.float32), np.dtype(np.float64))
-
-
-class _Frame(ctypes.Array):
-    """A `Frame`. Whoever holds it keeps alive all that it points to."""
-
-    _type_, _length_ = ctypes.c_int64, len(Frame._fields)
-    owners: tuple[object, ...]
 
 
 def run(
@@ -41,17 +33,15 @@ def run(
         shapes, strides = (first.shape, second.shape), (first.strides, second.strides, out.strides)
         bias_stride = None if bias is None else bias.strides[0]
         count = threads or default_threads()
-        program = _program(primitive, out.itemsize, shapes, strides, geometry, bias_stride, algorithm, count)
+        program = program_for(
+            primitive, out.itemsize, shapes, strides, geometry, bias_stride, algorithm, count
+        )
     if program is None:  # complex or integer values, or a single window too large for scratch memory
         reference.run(primitive, first, second, out, geometry, bias)
         return
-    scratch = workspace(program.scratch_size)
     bias_address = 0 if bias is None else _address(bias)
     addresses = bias_address, _address(first), _address(second), _address(out)
-    frame = _Frame(0, 0, 0, 0, program.address, scratch.address, *addresses)
-    frame.owners = (program, scratch, first, second, out, bias)
-    launch(program.entry, frame, program.workers, threads)
-    if frame[POISONED]:  # Winograd smears a NaN or an Inf over its whole tile
+    if run_one(program, addresses, (first, second, out, bias), threads):
         run(primitive, first, second, out, geometry, bias, "direct", threads)
 
 
@@ -70,7 +60,7 @@ def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> N
 
 
 @lru_cache(maxsize=1024)
-def _program(
+def program_for(
     primitive: str,
     item: int,
     shapes: tuple[Shape, Shape],

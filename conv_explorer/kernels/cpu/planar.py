@@ -152,6 +152,8 @@ class PlanarDepthwise(Planar):
         product = Product(
             leaf=leaf(p.item, self.lanes, rows=rows.kernel, cols=cols.kernel),
             tile_rows=1,
+            short_leaf=0,
+            short_rows=1,
             panels=tables.nest((0, 0, first), (slab.groups, x.lane_pitch, y.lane_pitch, pitch)),
             taps=tables.nest(
                 (0,), (rows.kernel, rows.dilation * p.x.row), (cols.kernel, cols.dilation * p.item)

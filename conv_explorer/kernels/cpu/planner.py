@@ -101,13 +101,22 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
                 limits = (
                     TASKS_PER_WORKER * workers // (slabs * splits),
                     p.batch // splits if p.scattering else sites,
-                    sites // (splits * 4 * block),
+                    sites // (splits * block) if reading else int(per_task / (5 * LAUNCH_CYCLES)),
                     int(per_task / (50 * start)),
                     MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
                 )
-                splits *= max(min(limits), 1)
+                planes = p.batch * rows.lattices  # more tasks are not worth cutting one into strips
+                factors = range(min(limits), 1, -1)
+                splits *= next(
+                    (n for n in factors if planes < splits or _keeps_planes(planes, n * splits)), 1
+                )
             options.append(Choice(scheme, False, slab, block, splits, min(workers, slabs * splits), cycles))
     return options
+
+
+def _keeps_planes(planes: int, splits: int) -> bool:
+    """Whether whole planes make shares that are equal, or nearly so."""
+    return planes % splits == 0 or planes >= 8 * splits
 
 
 def _reading_cycles(size: int, machine: Machine) -> float:
@@ -125,15 +134,17 @@ def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
     if cost.weight_bytes > l2 // 4:
         worthwhile = ceil_div(64 if scheme.problem.correlating else 48, scheme.uses_per_site)
         block = sites if sites <= 2 * worthwhile else max(block, worthwhile)
+    plane = scheme.rows.sites * scheme.cols.sites
+    if block < plane < 2 * block:  # two halves would each be small, and load their border twice
+        block = plane
     return max(min(block, sites, MEMORY // (threads * cost.site_bytes)), 1)
 
 
 def tile(choice: Choice) -> Tiling:
     """Patches: whole planes if they fit in a block, else whole rows, else pieces of rows."""
     p, rows, cols = choice.scheme.problem, choice.scheme.rows, choice.scheme.cols
-    planes, strips = p.batch * rows.lattices, 1
-    if planes % choice.splits and planes < 8 * choice.splits:
-        strips = choice.splits // gcd(choice.splits, planes)
+    planes = p.batch * rows.lattices
+    strips = 1 if _keeps_planes(planes, choice.splits) else choice.splits // gcd(choice.splits, planes)
     # A patch should be tall enough that the rows which it shares with the next don't outnumber its own.
     shared = ceil_div(rows.reach(1) - 1, rows.site_step(True))
     widest = choice.sites // max(min(shared, rows.sites, isqrt(choice.sites)), 1)

@@ -25,6 +25,7 @@ class Program(NamedTuple):
     address: int
     workers: int
     scratch_size: int  # for all workers
+    cycles: float
     tables: Tables
 
 
@@ -72,9 +73,8 @@ def assemble(choice: Choice) -> Program:
         p.item,
         *_movers(p.item, scheme.machine)[1],
     )
-    return Program(
-        driver.entry(), tables.add([program]), workers, workers * scratch_size + partial_results, tables
-    )
+    size = workers * scratch_size + partial_results
+    return Program(driver.entry(), tables.add([program]), workers, size, choice.cycles, tables)
 
 
 def _stage(

@@ -1,6 +1,7 @@
 """What the algorithms share: how a slab lies in scratch memory, and what moving it there costs."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import NamedTuple
 
 from ...geometry import ceil_div
@@ -122,12 +123,14 @@ class Scheme(ABC):
         most = self.machine.tile_rows(vectors)
         return ceil_div(rows, ceil_div(rows, most)) if rows else most
 
-    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int]:
-        """The leaf for a panel, and the height of its tile."""
-        height = self.tile_rows(vectors, rows)
-        return multiply(
-            self.problem.item, self.lanes, rows=height, vectors=vectors, lanewise=self.lanewise
-        ), height
+    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int, int, int]:
+        """The leaf for a panel and the height of its tile; then the same for the last rows."""
+        tall = self.tile_rows(vectors, rows)
+        short = ceil_div(2 * tall, 3)
+        if short * vectors < 8 or self.lanewise or (rows and rows % tall == 0):  # it would save no time
+            short = tall
+        leaf = partial(multiply, self.problem.item, self.lanes, vectors=vectors, lanewise=self.lanewise)
+        return leaf(rows=tall), tall, leaf(rows=short), short
 
     def row_cycles(self, width: int, terms: int) -> float:
         """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""

@@ -14,7 +14,7 @@ import numpy as np
 from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.geometry import Axis, Geometry
 from conv_explorer.kernels import cpu, reference
-from conv_explorer.kernels.cpu import planner
+from conv_explorer.kernels.cpu import planner, running
 from conv_explorer.kernels.cpu.workspace import Workspace
 
 GUARD = 256  # cells on each side of a buffer
@@ -90,12 +90,10 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
         buffers.append((buffer[:start], buffer[start + size :]))
         return Workspace(buffer.ctypes.data + start, size, buffer)
 
-    patches = {
-        "choices": choose_at_random,
-        "workspace": guarded_workspace,
-        "_program": cpu._program.__wrapped__,
-    }
-    with mock.patch.multiple(cpu, **patches):
+    with (
+        mock.patch.multiple(cpu, choices=choose_at_random, program_for=cpu.program_for.__wrapped__),
+        mock.patch.object(running, "workspace", guarded_workspace),
+    ):
         for _ in range(count):
             winograd = variety * (rng.random() < 0.3)
             primitive, dtype = rng.choice(list(PRIMITIVES)), rng.choice(dtypes)

@@ -21,6 +21,7 @@ from .records import (
     ARRIVED,
     DONE,
     POISONED,
+    STARTED,
     TAKEN,
     Frame,
     Panel,
@@ -170,39 +171,66 @@ def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: 
     other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
     for i in range(length(stage.products) if count else 0):
         p = record(Product, stage.products, i)
-        step = even_step(count, p.depth) if program.correlating else 1 if p.planes else count
-        for site in range(0, count, step):
-            sites = (source_sites + 8 * site, other_sites + 8 * site, min(step, count - site))
-            for j in range(length(p.panels)):
-                panel = record(Panel, p.panels, j)
-                corners = (source + panel.source, other + panel.other, scratch + panel.weights)
-                if program.correlating:
-                    sum_over_sites(p, corners, sites, summing + site, queue)
-                else:
-                    sum_over_taps(p, corners, sites, queue)
+        corners, sites = (source, other, scratch), (source_sites, other_sites, count)
+        if program.correlating:
+            sum_over_sites(p, corners, sites, summing, queue)
+        else:
+            sum_over_taps(p, corners, sites, queue)
     reset_queue(queue)
 
 
 @step
 def sum_over_sites(p: Any, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
     (x, y, w), (x_sites, y_sites, count) = corners, sites
-    rows = (w, p.weight_rows, x, p.taps, length(p.taps))
-    call(p.leaf, rows + (x_sites, y, y_sites, count, adding, p.width, queue))
+    step, tall = even_step(count, p.depth), tall_rows(p, length(p.taps))
+    for site in range(0, count, step):
+        for j in range(length(p.panels)):
+            panel = record(Panel, p.panels, j)
+            rows = (w + panel.weights, p.weight_rows, x + panel.source, p.taps, length(p.taps))
+            terms = (x_sites + 8 * site, y + panel.other, y_sites + 8 * site, min(step, count - site))
+            multiply_rows(p, rows, tall, terms + (adding + site, p.width, queue))
 
 
 @step
 def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
-    (source, result, w), (source_sites, result_sites, count) = corners, sites
-    taps = length(p.taps)
-    step = even_step(taps, p.depth)
-    for tap in range(0, taps, step):
-        source_taps, weight_taps = p.taps + 8 * tap, p.weight_rows + 8 * tap
-        if p.planes:  # one site: the weights are broadcast, and its pixels are the vectors
-            rows = (result + word(result_sites, 0), p.planes, w, p.plane_weights, length(p.planes))
-            terms = (weight_taps, source + word(source_sites, 0), source_taps)
-        else:
-            rows, terms = (result, result_sites, source, source_sites, count), (source_taps, w, weight_taps)
-        call(p.leaf, rows + terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
+    (source_sites, result_sites, count), taps = sites, length(p.taps)
+    step, tall = even_step(taps, p.depth), tall_rows(p, length(p.planes) if p.planes else count)
+    for site in range(count if p.planes else 1):
+        for j in range(length(p.panels)):
+            panel = record(Panel, p.panels, j)
+            source, result, w = (
+                corners[0] + panel.source,
+                corners[1] + panel.other,
+                corners[2] + panel.weights,
+            )
+            for tap in range(0, taps, step):
+                source_taps, weight_taps = p.taps + 8 * tap, p.weight_rows + 8 * tap
+                if p.planes:  # the weights are broadcast, and the site's pixels are the vectors
+                    rows = (result + word(result_sites, site), p.planes, w, p.plane_weights, length(p.planes))
+                    terms = (weight_taps, source + word(source_sites, site), source_taps)
+                else:
+                    rows = (result, result_sites, source, source_sites, count)
+                    terms = (source_taps, w, weight_taps)
+                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
+
+
+@step
+def tall_rows(p: Any, count: int) -> int:
+    """How many rows go into tiles of full height. The others, in lower tiles, leave fewer rows idle."""
+    if p.short_rows == p.tile_rows:
+        return count
+    tiles = (count + p.tile_rows - 1) // p.tile_rows
+    short_tiles = min((tiles * p.tile_rows - count) // (p.tile_rows - p.short_rows), tiles)
+    return min((tiles - short_tiles) * p.tile_rows, count)
+
+
+@step
+def multiply_rows(p: Any, rows: Any, tall: int, rest: Any) -> None:
+    c, c_rows, a, a_rows, count = rows
+    if tall:
+        call(p.leaf, (c, c_rows, a, a_rows, tall) + rest)
+    if tall < count:
+        call(p.short_leaf, (c, c_rows + 8 * tall, a, a_rows + 8 * tall, count - tall) + rest)
 
 
 @step
@@ -291,7 +319,8 @@ def part(frame: int, program: Any, index: int) -> int:
     return call_.scratch + program.workers * program.scratch_size + (index - 1) * program.out_size
 
 
-def work(frame: int) -> None:
+@step
+def take_tasks(frame: int) -> None:
     """Take tasks until none is left. Which thread runs a task makes no difference to the result."""
     program = record(Program, record(Frame, frame, 0).program, 0)
     worker = take_ticket(frame, ARRIVED)
@@ -324,6 +353,16 @@ def work(frame: int) -> None:
                 call(
                     program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size)
                 )
+
+
+def work(frame: int) -> None:
+    """With a partner, every other thread starts there, and each helps the others when its own call is done."""
+    partner = record(Frame, frame, 0).partner
+    if partner and take_ticket(frame, STARTED) % 2:
+        frame, partner = partner, frame
+    take_tasks(frame)
+    if partner:
+        take_tasks(partner)
 
 
 @cache

@@ -55,7 +55,7 @@ def multiply(
 
         with v.loop(width * v.item, step=vectors * v.bytes) if lanewise else nullcontext(0) as at:
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
-            with _terms(v, term_count, None if lanewise else queue) as k:
+            with _terms(v, term_count, None if lanewise else queue, min(vectors, 2)) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
             last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
@@ -63,15 +63,18 @@ def multiply(
 
 
 @contextmanager
-def _terms(v: Vectors, count: Value, queue: Value | None) -> Iterator[Value]:
-    """The loop over terms, which pauses now and then to prefetch from `queue`."""
+def _terms(v: Vectors, count: Value, queue: Value | None, unroll: int) -> Iterator[Value]:
+    """The loop over terms, which pauses now and then to prefetch from `queue`.
+
+    Unrolled, a tile of one vector has all its broadcasts moved to the front, and its sums spill.
+    """
     if queue is None:
         with v.loop(count) as k:
             yield k
         return
     with v.loop(count, step=TERMS_PER_PAUSE) as done:
         _prefetch_some(v, queue)
-        with v.loop((count - done).at_most(TERMS_PER_PAUSE), unroll=2) as k:
+        with v.loop((count - done).at_most(TERMS_PER_PAUSE), unroll=unroll) as k:
             yield done + k
 
 

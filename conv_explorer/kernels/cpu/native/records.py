@@ -97,6 +97,8 @@ class Product(NamedTuple):
 
     leaf: int
     tile_rows: int
+    short_leaf: int  # with a lower tile, for the last rows
+    short_rows: int
     panels: int
     taps: int  # table: offsets from a site of the source
     weight_rows: int  # table: the row of packed weights that goes with each tap
@@ -171,6 +173,8 @@ class Frame(NamedTuple):
     tasks_taken: int
     tasks_done: int
     poisoned: int  # whether Winograd met a NaN or an Inf
+    threads_started: int
+    partner: int  # the Frame of a call that runs beside this one, or 0
     program: int
     scratch: int
     bias: int
@@ -192,5 +196,5 @@ class Word(NamedTuple):
 
 
 CURSOR, END, BURST = range(3)
-ARRIVED, TAKEN, DONE, POISONED = range(4)
+ARRIVED, TAKEN, DONE, POISONED, STARTED, PARTNER = range(6)
 FIRST, SECOND, OUT = (Frame._fields.index(name) for name in ("first", "second", "out"))
