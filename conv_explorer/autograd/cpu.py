@@ -1,4 +1,4 @@
-"""The tuned CPU kernels on tensors, by address. Wrapping them as arrays would take longer than a small kernel.
+"""The tuned CPU kernels on tensors, by address. Making arrays of them takes longer than a small kernel.
 
 Each function gives None for a call that it leaves to the general way.
 """

@@ -93,6 +93,11 @@ class Direct(Scheme):
             return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
         return not p.scattering and all(_unpadded(w.axis, w.repeat) for w in (self.rows, self.cols))
 
+    def writes_lines(self, depth: int) -> bool:
+        p = self.problem
+        in_lines = self.along(p, Slab(p.groups, p.width)) * p.item % LINE == 0
+        return in_lines and max(self.tap_counts) * p.c <= depth and self.usable(p.sides[1], True)
+
     def cost(self, slab: Slab) -> Cost:
         p, width = self.problem, self.along(self.problem, slab)
         repeats = slab.width if self.lanewise else slab.groups

@@ -4,10 +4,12 @@ Here a plane is one long row, as it lies in memory, and vectors run along it. A 
 and a patch in scratch is [channel][pixel].
 """
 
+from functools import partial
+
 import numpy as np
 
 from ...geometry import Axis, ceil_div, x_position
-from .machine import Machine
+from .machine import LINE, Machine
 from .native import stencil
 from .native.records import Product, Side, Stage, Transform
 from .patches import Walk
@@ -38,6 +40,10 @@ class Planar(Scheme):
         walks = Walk(Axis(1, 1, 1, 1, 0, 1), 1, 1, 1, 1), Walk(row, 1, 1, 1, 1, tile)
         super().__init__(problem, machine, *walks, 1 << tile.bit_length() - 1)
         self.ragged = row.y_size % tile > 0  # then y goes through scratch
+
+    def writes_lines(self, depth: int) -> bool:
+        p = self.problem
+        return self.cols.tile * p.item % LINE == 0 and not self.ragged and p.c <= depth
 
     def planes(self, strides: Strides, count: int, tiling: Tiling, tables: Tables, scratch: Scratch) -> Side:
         """A side with so many planes per sample: channels, or, if `lanewise`, groups of one channel."""
@@ -72,7 +78,7 @@ class PlanarPointwise(Planar):
         p, tile, rows = self.problem, self.cols.tile, self.tile_rows(self.vectors, slab.width)
         per_term = max(rows * self.vectors, rows + self.vectors, 8) / 2
         cycles = ceil_div(slab.width, rows) * (p.c * per_term + rows * (4 + self.vectors))
-        moving = tile * slab.width * (0.25 if self.ragged else 0.15)
+        moving = tile * slab.width * (0.25 if self.ragged else 0.05 if self.streaming else 0.15)
         weights = p.c * slab.width
         return Cost(
             weights * p.item,
@@ -147,7 +153,11 @@ class PlanarDepthwise(Planar):
         size = slab.groups * p.taps * p.item
         weights, sums = scratch.take(size), scratch.take(size * self.lanes * p.correlating)
         x, y = (self.planes(strides, slab.groups, tiling, tables, scratch) for strides in p.sides)
-        leaf = stencil.correlate_planes if p.correlating else stencil.gather_planes
+        leaf = (
+            stencil.correlate_planes
+            if p.correlating
+            else partial(stencil.gather_planes, streaming=self.streaming)
+        )
         first, pitch = (sums, p.taps * p.item * self.lanes) if p.correlating else (weights, p.taps * p.item)
         product = Product(
             leaf=leaf(p.item, self.lanes, rows=rows.kernel, cols=cols.kernel),

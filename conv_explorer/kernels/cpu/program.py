@@ -88,7 +88,7 @@ def _stage(
     ahead = min(2 * tiling.sites * scheme.cost(slab).site_bytes, 4 * scheme.machine.l2)
     size = 0 if scheme.lanewise else QUEUE_HEADER + ahead // LINE * 8
     queue = scratch.take(size)
-    return stage._replace(queue=queue, queue_limit=queue + size), scratch.size
+    return stage._replace(queue=queue, queue_limit=queue + size, streaming=scheme.streaming), scratch.size
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, np.ndarray]]:

@@ -87,6 +87,21 @@ class Scheme(ABC):
     @abstractmethod
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage: ...
 
+    @property
+    def streaming(self) -> bool:
+        """Whether the products write the result past the caches, which spares reading each line first.
+
+        That is for a result that would be gone from them before anyone reads it.
+        """
+        p = self.problem
+        large = not p.correlating and p.batch * p.sides[1].sample > self.machine.l3 // 2
+        depth = self.machine.depth(self.machine.panel_vectors)
+        return large and p.bias is None and self.writes_lines(depth)
+
+    def writes_lines(self, depth: int) -> bool:
+        """Whether the products store whole cache lines into the tensor itself, after `depth` terms at most."""
+        return False
+
     def slabs(self) -> list[Slab]:
         """The shapes worth considering, the largest first."""
         p, panel = self.problem, self.lanes * self.machine.panel_vectors
@@ -129,7 +144,14 @@ class Scheme(ABC):
         short = ceil_div(2 * tall, 3)
         if short * vectors < 8 or self.lanewise or (rows and rows % tall == 0):  # it would save no time
             short = tall
-        leaf = partial(multiply, self.problem.item, self.lanes, vectors=vectors, lanewise=self.lanewise)
+        leaf = partial(
+            multiply,
+            self.problem.item,
+            self.lanes,
+            vectors=vectors,
+            lanewise=self.lanewise,
+            streaming=self.streaming,
+        )
         return leaf(rows=tall), tall, leaf(rows=short), short
 
     def row_cycles(self, width: int, terms: int) -> float:

@@ -16,7 +16,10 @@ def test_every_algorithm_matches_the_reference_and_stays_inside_its_buffers():
 
 @pytest.mark.parametrize(
     "machine",
-    [Machine("512 bits", 64, 32, 48 << 10, 1 << 20), Machine("NEON", 16, 32, 64 << 10, 1 << 20)],
+    [
+        Machine("512 bits", 64, 32, 48 << 10, 1 << 20, 32 << 20),
+        Machine("NEON", 16, 32, 64 << 10, 1 << 20, 8 << 20),
+    ],
     ids=lambda m: m.name,
 )
 def test_plans_for_other_vector_units_are_right(machine, monkeypatch):

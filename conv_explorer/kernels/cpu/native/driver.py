@@ -14,6 +14,7 @@ from typing import Any
 from numba import types
 
 from ...cache import cached_cfunc
+from ..machine import LINE
 from .memory import call, clear, length, put, read, record, take_ticket
 from .microkernel import TERMS_PER_PAUSE
 from .prefetch import pace_queue, queue_patch, reset_queue
@@ -276,7 +277,8 @@ def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: boo
         count = start_result(
             program, stage, result, out, bias + task.bias if bias else 0, scratch, first, stop
         )
-        look_ahead(program, stage, result, out, scratch, task, block + result.in_place)
+        if not stage.streaming or out % LINE:
+            look_ahead(program, stage, result, out, scratch, task, block + result.in_place)
         look_ahead(program, stage, source, tensor, scratch, task, block + 1)
         multiply_block(program, stage, scratch, count, block < 0)
         poisoned |= transform_sites(result, OUTWARD, scratch, count)
@@ -356,7 +358,7 @@ def take_tasks(frame: int) -> None:
 
 
 def work(frame: int) -> None:
-    """With a partner, every other thread starts there, and each helps the others when its own call is done."""
+    """With a partner, every other thread starts there, and goes on to the other call when done."""
     partner = record(Frame, frame, 0).partner
     if partner and take_ticket(frame, STARTED) % 2:
         frame, partner = partner, frame

@@ -28,6 +28,7 @@ def multiply(
     rows: int,
     vectors: int,
     lanewise: bool,
+    streaming: bool,
 ) -> None:
     """A matrix product whose rows and terms are found through tables of offsets:
 
@@ -59,7 +60,7 @@ def multiply(
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
             last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
-            _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
+            _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes, streaming)
 
 
 @contextmanager
@@ -96,6 +97,7 @@ def _store(
     rows_left: Value,
     adding: Value,
     last_lanes: Value | None,
+    streaming: bool,
 ) -> None:
     for add in (False, True):
         with ExitStack() as conditions:
@@ -105,9 +107,9 @@ def _store(
                 row, values = c + v.entry(c_rows, i), [total.value for total in sums]
                 if add and last_lanes:
                     values[-1] = v.keep(values[-1], last_lanes)
-                for j, value in enumerate(values):
-                    cell = row + j * v.bytes
-                    v.store(cell, value + v.load(cell) if add else value)
+                if add:
+                    values = [value + v.load(row + j * v.bytes) for j, value in enumerate(values)]
+                v.store_row(row, values, streaming and not add)
 
 
 def _prefetch_some(v: Vectors, queue: Value) -> None:

@@ -125,6 +125,7 @@ class Stage(NamedTuple):
     subtotal: int = 0
     queue: int = 0  # in scratch, and where it ends
     queue_limit: int = 0
+    streaming: int = False  # whether the result is written past the caches
 
 
 class Task(NamedTuple):

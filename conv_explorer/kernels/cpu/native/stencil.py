@@ -40,6 +40,7 @@ def gather_planes(
     *,
     rows: int,
     cols: int,
+    streaming: bool,
 ) -> None:
     """When `adding`, y holds the bias."""
     weights = [v.broadcast(w + t * v.item) for t in range(rows * cols)]
@@ -55,7 +56,7 @@ def gather_planes(
                 for t in range(j + cols, rows * cols, cols):
                     column = v.fma(v.load(source + at + offsets[t]), weights[t], column)
                 total = total + v.masked(column, kept[j])
-            v.store(target + at, total)
+            v.store_row(target + at, [total], streaming)
 
 
 @leaf

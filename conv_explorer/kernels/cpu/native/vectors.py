@@ -107,6 +107,22 @@ class Vectors:
     def store(self, address: Value, vector: Value) -> None:
         self.builder.store(vector.raw, self._pointer(address, vector.raw.type), align=self.item)
 
+    def store_row(self, address: Value, vectors: Sequence[Value], streaming: bool) -> None:
+        """Vectors side by side. If `streaming` and aligned, past the caches: no line is read first."""
+        size = vectors[0].raw.type.count * self.item
+        if streaming:
+            with self.builder.if_else(((address & size - 1) < 1).raw) as (aligned, unaligned):
+                with aligned:
+                    for i, vector in enumerate(vectors):
+                        pointer = self._pointer(address + i * size, vector.raw.type)
+                        store = self.builder.store(vector.raw, pointer, align=size)
+                        store.set_metadata("nontemporal", self.builder.module.add_metadata([INDEX(1)]))
+                with unaligned:
+                    self.store_row(address, vectors, False)
+        else:
+            for i, vector in enumerate(vectors):
+                self.store(address + i * size, vector)
+
     def broadcast(self, address: Value) -> Value:
         """The one float at `address`, in every lane."""
         single = self.load(address, 1)
