@@ -4,10 +4,11 @@ from math import gcd, isqrt
 from typing import NamedTuple
 
 from ...geometry import ceil_div
+from .depthwise import Depthwise
 from .direct import Direct
 from .machine import Machine
 from .patches import cut_for_reading, cut_for_writing
-from .planar import PlanarDepthwise, PlanarPointwise
+from .pointwise import Pointwise
 from .problem import Problem
 from .scatters import KernelRows, Phases
 from .scheme import Cost, Scheme, Slab, Tiling
@@ -55,10 +56,10 @@ def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
         schemes += [Phases(p, machine, lanewise) for lanewise in directions]
     if KernelRows.applies(p):
         schemes.append(KernelRows(p, machine))
-    if PlanarPointwise.applies(p):
-        schemes += [PlanarPointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
-    if PlanarDepthwise.applies(p, machine):
-        schemes.append(PlanarDepthwise(p, machine))
+    if Pointwise.applies(p):
+        schemes += [Pointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
+    if Depthwise.applies(p, machine):
+        schemes.append(Depthwise(p, machine))
     if Winograd.applies(p):
         schemes.append(Winograd(p, machine))
     return [scheme for scheme in schemes if not (exact and scheme.smears)]

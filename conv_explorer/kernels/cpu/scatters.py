@@ -25,13 +25,13 @@ class Phases(Direct):
 
     def __init__(self, problem: Problem, machine: Machine, lanewise: bool) -> None:
         self.strided = (problem.rows, problem.cols)
-        rows, cols = (_window(axis) for axis in self.strided)
+        rows, cols = (phase_window(axis) for axis in self.strided)
         super().__init__(problem.exchanged(rows, cols), machine, lanewise)
         self.name += ", by phases"
         self.rows, self.cols = (
             Walk(w, 1, 1, 1, 1, a.stride, a.stride) for w, a in zip((rows, cols), self.strided, strict=True)
         )
-        counts = ([len(_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
+        counts = ([len(phase_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
         self.tap_counts = [tall * wide for tall, wide in product(*counts)]
 
     def taps(self, source: Side, other: Side) -> list[Taps]:
@@ -41,19 +41,19 @@ class Phases(Direct):
         for axis, (in_source, in_other, in_weights) in zip(self.strided, pitches, strict=True):
             phases = []
             for phase in range(axis.stride):
-                taps = _taps(axis, phase)
-                position = (phase + axis.padding - taps[0]) // axis.stride + _window(axis).padding
+                taps = phase_taps(axis, phase)
+                position = (phase + axis.padding - taps[0]) // axis.stride + phase_window(axis).padding
                 first = Loop(1, position * in_source, phase * in_other, taps[0] * in_weights)
                 phases.append((first, Loop(len(taps), -in_source, 0, axis.stride * in_weights)))
             per_axis.append(phases)
         return [Taps(row.plus(col), [down, across]) for (row, down), (col, across) in product(*per_axis)]
 
 
-def _taps(axis: Axis, phase: int) -> range:
+def phase_taps(axis: Axis, phase: int) -> range:
     return range((phase + axis.padding) % axis.stride, axis.kernel, axis.stride)
 
 
-def _window(axis: Axis) -> Axis:
+def phase_window(axis: Axis) -> Axis:
     """The positions of y that one stride of x meets, as the axis of a gather."""
     first = ceil_div(axis.padding - axis.kernel + 1, axis.stride)
     last = (axis.padding + axis.stride - 1) // axis.stride

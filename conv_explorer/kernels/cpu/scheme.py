@@ -99,7 +99,7 @@ class Scheme(ABC):
         return large and p.bias is None and self.writes_lines(depth)
 
     def writes_lines(self, depth: int) -> bool:
-        """Whether the products store whole cache lines into the tensor itself, after `depth` terms at most."""
+        """Whether the products store whole lines into the tensor itself, after `depth` terms at most."""
         return False
 
     def slabs(self) -> list[Slab]:

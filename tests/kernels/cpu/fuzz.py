@@ -14,16 +14,48 @@ import numpy as np
 from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.geometry import Axis, Geometry
 from conv_explorer.kernels import cpu, reference
-from conv_explorer.kernels.cpu import planner, running
+from conv_explorer.kernels.cpu import depthwise, planner, running
 from conv_explorer.kernels.cpu.workspace import Workspace
 
 GUARD = 256  # cells on each side of a buffer
 MARK = 12345.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
 
 
-def same_size_axis(rng, kernel):
-    size, dilation = rng.choice((1, 2, 3, 4, 8, 9, 16, 53)), rng.choice((1, 1, 1, 2, 5))
-    return Axis(size, size, kernel, 1, (kernel - 1) * dilation // 2, dilation)
+def pointwise_axis(rng):
+    size = rng.choice((1, 2, 3, 4, 8, 9, 16, 53))
+    return Axis(size, size, 1, 1, 0, rng.choice((1, 1, 2)))
+
+
+def depthwise_axes(rng, variety):
+    """Each pair of kernels has leaves of its own, and so has each height of a site."""
+    if variety == 1:
+        stride = rng.choice((1, 2))
+        kernels, sizes = [(3, stride, 1)] * 2, [(15, 16), (9, 16, 21, 53)]
+    else:
+        kinds = [
+            (1, 1, 1),
+            (2, 1, 1),
+            (2, 2, 1),
+            (3, 1, 1),
+            (3, 2, 1),
+            (3, 1, 2),
+            (3, 2, 3),
+            (4, 2, 1),
+            (7, 1, 1),
+        ]
+        kernels, sizes = [rng.choice(kinds), rng.choice(kinds)], [(1, 5, 15, 16), (1, 2, 3, 8, 9, 16, 53)]
+    axes = [
+        axis_for(rng, rng.choice(y_sizes), kernel, stride, rng.choice((0, 1, 1, 3)), dilation)
+        for (kernel, stride, dilation), y_sizes in zip(kernels, sizes, strict=True)
+    ]
+    return axes if all(axis.x_size > 0 for axis in axes) else depthwise_axes(rng, variety)
+
+
+def axis_for(rng, y_size, kernel, stride, padding, dilation):
+    reach = (y_size - 1) * stride + (kernel - 1) * dilation + 1
+    return Axis(
+        reach - 2 * padding + rng.randrange(max(stride, dilation)), y_size, kernel, stride, padding, dilation
+    )
 
 
 def random_axis(rng, winograd):
@@ -36,16 +68,8 @@ def random_axis(rng, winograd):
         kernel, stride = rng.choice((1, 1, 2, 3, 3, 4, 5, 7)), rng.choice((1, 1, 1, 2, 2, 3, 5))
         dilation = rng.choice((1, 1, 1, 1, 2, 3, 6))
     y_size, padding = rng.choice((1, 2, 3, 4, 5, 7, 8, 12, 19)), rng.choice((0, 0, 1, 1, 2, 5))
-    x_size = (
-        (y_size - 1) * stride
-        + (kernel - 1) * dilation
-        + 1
-        - 2 * padding
-        + rng.randrange(max(stride, dilation))
-    )
-    return (
-        Axis(x_size, y_size, kernel, stride, padding, dilation) if x_size > 0 else random_axis(rng, winograd)
-    )
+    axis = axis_for(rng, y_size, kernel, stride, padding, dilation)
+    return axis if axis.x_size > 0 else random_axis(rng, winograd)
 
 
 def guarded(shape, order, dtype, fill, steps=(1, 1, 1, 1)):
@@ -69,7 +93,7 @@ def random_operand(rng, values, shape, order, dtype):
 def run(count, seed, dtypes=("float32", "float64"), variety=2):
     """Returns how often each algorithm ran. A `variety` of 1 keeps to 3x3 Winograd, and so compiles less."""
     rng, values, seen, buffers = random.Random(seed), np.random.default_rng(seed), Counter(), []
-    chosen = []
+    chosen, machine = [], cpu.machine
 
     def choose_at_random(problem, machine, threads, exact):
         found = [
@@ -77,12 +101,17 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             for c in planner.choices(problem, machine, threads, exact)
             if winograd or "direct" in c.scheme.name
         ]
-        choice = rng.choice(found)
+        by_rows = [c for c in found if isinstance(c.scheme, depthwise.Depthwise)]
+        choice = rng.choice(by_rows if by_rows and rng.random() < 0.5 else found)
         if rng.random() < 0.7:
             slab, sites = rng.choice(choice.scheme.slabs()), rng.choice((1, 2, 5, 13, 40, 300))
             choice = choice._replace(slab=slab, sites=sites, splits=rng.choice((1, 2, 3, 5)), workers=threads)
         chosen.append(choice)
         return [choice]
+
+    def any_l3():
+        """A last cache of no size has every result that can be written past the caches."""
+        return machine()._replace(l3=rng.choice((0, 1 << 30)))
 
     def guarded_workspace(size):
         buffer = np.full(size + 4096, 0xFF, np.uint8)  # NaN, for whoever counts on zeros
@@ -91,7 +120,10 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
         return Workspace(buffer.ctypes.data + start, size, buffer)
 
     with (
-        mock.patch.multiple(cpu, choices=choose_at_random, program_for=cpu.program_for.__wrapped__),
+        mock.patch.multiple(
+            cpu, choices=choose_at_random, machine=any_l3, program_for=cpu.program_for.__wrapped__
+        ),
+        mock.patch.object(depthwise, "FEWEST_PRODUCTS"),
         mock.patch.object(running, "workspace", guarded_workspace),
     ):
         for _ in range(count):
@@ -108,11 +140,12 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             )
             groups = min(groups, 2) if winograd else groups
             batch, c, m = rng.choice((1, 2, 3)), rng.choice(channels), rng.choice(channels)
-            if not winograd and (kind := rng.random()) < 0.1:
-                rows, cols, groups = same_size_axis(rng, 1), same_size_axis(rng, 1), 1
-            elif not winograd and kind < 0.25:
-                rows, cols = (same_size_axis(rng, rng.choice((3, 3, 2, 1)[: variety**2])) for _ in range(2))
-                c = m = 1
+            kind = 1 if winograd else rng.random()
+            depthwise.FEWEST_PRODUCTS = 0 if 0.1 <= kind < 0.25 else np.inf
+            if kind < 0.1:
+                rows, cols, groups = pointwise_axis(rng), pointwise_axis(rng), 1
+            elif kind < 0.25:
+                (rows, cols), c, m = depthwise_axes(rng, variety), 1, 1
             geometry, sides = Geometry(rows, cols, groups), PRIMITIVES[primitive]
             shapes = {
                 "x": (batch, groups * c, rows.x_size, cols.x_size),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import conv_explorer as ce
+from conv_explorer.kernels.cpu.machine import machine
 from tests.cases import Case
 from tests.oracle import assert_results, make_operands, our_results, torch_results
 
@@ -137,14 +138,21 @@ def test_a_tensor_past_two_to_the_31_elements():
     assert total == pytest.approx(counts @ expected[: len(counts)], rel=1e-5)
 
 
-@pytest.mark.parametrize("column", [0, 5, 10])
-def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column):
-    case = Case("conv2d", (2, 24, 9, 11), (24, 1, 3, 3), {"padding": 1, "groups": 24})
+@pytest.mark.skipif(machine().vector_bytes < 32, reason="this CPU has no masked load")
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("operand", ["input", "grad_output"])
+@pytest.mark.parametrize("column", [0, 5, -1])
+def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column, operand, stride):
+    case = Case("conv2d", (4, 48, 28, 27), (48, 1, 3, 3), {"padding": 1, "groups": 48, "stride": stride})
     operands = make_operands(case, "float32")
-    operands["input"][1, 2, 4, column] = np.nan
+    operands[operand][1, 2, 4, column] = np.nan
     assert plan_of(case, operands)["output"].algorithm == "direct along rows"
     expected = our_results(case, operands, backend="reference")
-    for name, result in our_results(case, operands).items():
+    results = our_results(case, operands)
+    if operand == "grad_output":  # where it meets the padding, either answer is allowed
+        for gradients in (expected, results):
+            gradients["grad_weight"][2, :, :, ::2] = 0
+    for name, result in results.items():
         np.testing.assert_allclose(result, expected[name], atol=1e-4, equal_nan=True, err_msg=name)
 
 

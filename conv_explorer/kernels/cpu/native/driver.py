@@ -24,6 +24,7 @@ from .records import (
     POISONED,
     STARTED,
     TAKEN,
+    Band,
     Frame,
     Panel,
     Product,
@@ -55,6 +56,10 @@ def locate(side: Any, tensor: int, scratch: int, index: int, slot: int) -> tuple
 
 @step
 def list_sites(stage: Any, side: Any, table: int, count: int, patch: int, rows: Any, cols: Any) -> int:
+    if stage.by_bands:
+        band = record(Band, table, count)
+        band.first, band.lead, band.real = patch, rows.lead, rows.real
+        return count + 1
     first = patch + rows.origin * side.row_pitch + cols.origin * side.col_pitch
     outer, outer_step, inner, inner_step = rows.sites, side.site_row, cols.sites, side.site_col
     if stage.by_columns:

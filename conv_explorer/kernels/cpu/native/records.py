@@ -51,6 +51,14 @@ class Side(NamedTuple):
     point_sites: int  # table: the offset of each site there
 
 
+class Band(NamedTuple):
+    """Whole rows of a plane, in the tensor."""
+
+    first: int  # the address of the first real row
+    lead: int
+    real: int
+
+
 class Transform(NamedTuple):
     """Between a grid of cells and a grid of Winograd's points, each entry `size` bytes of channels."""
 
@@ -118,6 +126,7 @@ class Stage(NamedTuple):
     products: int
     weight_transforms: int
     by_columns: int = False  # whether sites are listed column by column
+    by_bands: int = False  # whether a Band per patch is listed in their place
     zeroed: int = False  # whether a patch of the result starts as zeros
     dirty: int = 0  # bytes of scratch to clear first, because some lanes are never loaded
     sums: int = 0  # correlate: its sums in scratch, their size, and room for their subtotal

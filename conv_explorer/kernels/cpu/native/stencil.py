@@ -1,96 +1,220 @@
-"""Leaves for a small depthwise kernel, whose taps or sums all fit in registers.
+"""Leaves for depthwise layers, which work on contiguous planes where they lie.
 
-A plane is one long row here, so that short rows waste no lanes. A tap that would wrap around to the
-next row is masked out instead. Both leaves are called in the place of `multiply`. Their table of taps
-has the offsets in x, row by row; their table of weights has the masks behind its first entry, one per
-vector of a site and column of the kernel. A site's last vector overlaps the one before it.
+Vectors run along a row, and a few rows of y are done together, so that they share the loads from x. There
+is no padded copy: columns outside a plane are masked out of the load, and rows outside are a row of zeros.
+
+Both leaves are called in the place of `multiply`. Their tables of sites hold a `Band` per patch, and their
+table of weights is a `Planes`.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+from ..machine import LINE
+from .movers import SHUFFLE_BYTES
+from .records import Band
 from .vectors import Register, Value, Vectors, leaf
 
 
+class Planes(NamedTuple):
+    x_pitch: int  # of a row
+    y_pitch: int
+    vectors: int  # steps along a row
+    x_mask: int  # a row with all bits set where the plane is
+    y_mask: int
+    zeros: int
+
+
+class Pattern(NamedTuple):
+    """One step along an axis: what it adds up, and how far it moves."""
+
+    terms: tuple[tuple[int, int, int], ...]  # positions in y and x, and the tap
+    y_step: int
+    x_step: int
+    kernel: int
+
+
+class _Plane:
+    """The rows of one band, for the machine code."""
+
+    def __init__(
+        self, v: Vectors, base: Value, bands: Value, index: Value, pitch: Value, zeros: Value
+    ) -> None:
+        first, self.lead, self.rows = (v.entry(bands, index * len(Band._fields) + i) for i in range(3))
+        self.v, self.first, self.pitch, self.zeros = v, base + first, pitch, zeros
+
+    def address(self, row: Value) -> Value:
+        return self.first + (row - self.lead) * self.pitch
+
+    def readable(self, row: Value) -> Value:
+        return (row - self.lead).is_index(self.rows).choose(self.address(row), self.zeros)
+
+    def prefetch(self, row: Value, vector: Value, size: int) -> None:
+        """`size` bytes per step, in the order of memory from `row` on.
+
+        The CPU's own prefetcher can't follow several rows of one page: without this, a layer takes
+        more than twice as long.
+        """
+        for offset in range(0, size, LINE):
+            self.v.prefetch(self.address(row) + vector * size + offset)
+
+
 @contextmanager
-def _vectors(v: Vectors, width: Value, table: Value, cols: int) -> Iterator[tuple[Value, list[Value]]]:
-    """The loop over a site: each vector's offset, and its masks."""
-    masks = v.entry(table, 0)
-    with v.loop(width * v.item, step=v.bytes) as at:
-        yield (
-            at.at_most((width - v.lanes) * v.item),
-            [v.load(masks + at * cols + j * v.bytes) for j in range(cols)],
-        )
+def _bands(
+    v: Vectors, planes: Value, x: Value, x_bands: Value, y: Value, y_bands: Value, count: Value
+) -> Iterator[tuple[_Plane, _Plane]]:
+    x_pitch, y_pitch, zeros = (_field(v, planes, name) for name in ("x_pitch", "y_pitch", "zeros"))
+    with v.loop(count) as i:
+        yield _Plane(v, x, x_bands, i, x_pitch, zeros), _Plane(v, y, y_bands, i, y_pitch, zeros)
+
+
+def _field(v: Vectors, planes: Value, name: str) -> Value:
+    return v.entry(planes, Planes._fields.index(name))
+
+
+def _even_lanes(v: Vectors) -> list[int]:
+    """Of two vectors, in the order that needs no shuffle across 128-bit parts."""
+    part = SHUFFLE_BYTES // v.item
+    return [
+        side + i
+        for base in range(0, v.lanes, part)
+        for side in (0, v.lanes)
+        for i in range(base, base + part, 2)
+    ]
+
+
+def _cells(
+    v: Vectors,
+    rows: dict[int, Value],
+    mask: Value,
+    at: Value,
+    cols: Pattern,
+    terms: list[tuple[int, int, int]],
+) -> Iterator[tuple[int, Value, int, int]]:
+    """Each row's vector of x for each of these terms: the row, the vector, and the term's phase and tap.
+
+    At stride 2 the lanes are in the order of `_even_lanes`.
+    """
+    corner = terms[0][1]
+    for start in sorted({x - (x - corner) % cols.x_step for _, x, _ in terms}):
+        offsets = [at * cols.x_step + (start + i * v.lanes) * v.item for i in range(cols.x_step)]
+        masks = [v.load(mask + offset) for offset in offsets]
+        for row, address in rows.items():
+            loaded = [
+                v.load_where(address + offset, kept) for offset, kept in zip(offsets, masks, strict=True)
+            ]
+            for phase, x, tap in terms:
+                if 0 <= x - start < cols.x_step:
+                    picks = [lane + x - start for lane in _even_lanes(v)]
+                    yield row, v.shuffle(loaded[0], loaded[1], picks) if loaded[1:] else loaded[0], phase, tap
 
 
 @leaf
 def gather_planes(
     v: Vectors,
     y: Value,
-    y_sites: Value,
+    y_bands: Value,
     x: Value,
-    x_sites: Value,
-    sites: Value,
-    taps: Value,
+    x_bands: Value,
+    bands: Value,
+    _taps: Value,
     w: Value,
-    masks: Value,
+    planes: Value,
     _tap_count: Value,
     adding: Value,
-    width: Value,
     *,
-    rows: int,
-    cols: int,
-    streaming: bool,
+    rows: Pattern,
+    cols: Pattern,
 ) -> None:
-    """When `adding`, y holds the bias."""
-    weights = [v.broadcast(w + t * v.item) for t in range(rows * cols)]
-    offsets = [v.entry(taps, t) for t in range(rows * cols)]
-    with v.loop(sites) as site:
-        source, target, bias = x + v.entry(x_sites, site), y + v.entry(y_sites, site), Register(v.constant(0))
+    """When `adding`, y holds the bias.
+
+    A row's last vector spills into the next row. It goes first, so that what it spoils is written later.
+    """
+    mask, vectors = _field(v, planes, "x_mask"), _field(v, planes, "vectors")
+    with _bands(v, planes, x, x_bands, y, y_bands, bands) as (source, target):
+        bias, top, end = Register(v.constant(0)), Register(source.lead * 0), target.address(target.rows)
         with v.when(adding > 0):
-            bias.value = v.broadcast(target)
-        with _vectors(v, width, masks, cols) as (at, kept):
-            total = bias.value
-            for j in range(cols):
-                column = v.load(source + at + offsets[j]) * weights[j]
-                for t in range(j + cols, rows * cols, cols):
-                    column = v.fma(v.load(source + at + offsets[t]), weights[t], column)
-                total = total + v.masked(column, kept[j])
-            v.store_row(target + at, [total], streaming)
+            bias.value = v.broadcast(target.first)
+        with v.loop(target.rows, step=rows.y_step) as first:
+            starts = {i: source.readable(top.value + i) for i in sorted({x for _, x, _ in rows.terms})}
+            with v.loop(vectors) as n:
+                source.prefetch(top.value + max(starts), n, rows.x_step * cols.x_step * v.bytes)
+                target.prefetch(first + rows.y_step, n, rows.y_step * cols.y_step * v.bytes)
+                at = ((n > 0).choose(n, vectors) - 1) * v.bytes
+                sums = [[bias.value] * cols.y_step for _ in range(rows.y_step)]
+                for row, cells, phase, j in _cells(v, starts, mask, at, cols, list(cols.terms)):
+                    for o, i in ((o, i) for o, x, i in rows.terms if x == row):
+                        weight = v.broadcast(w + (i * cols.kernel + j) * v.item)
+                        sums[o][phase] = v.fma(cells, weight, sums[o][phase])
+                stores = [
+                    (target.address(first + o) + at * cols.y_step + i * v.bytes, vector)
+                    for o, phases in enumerate(sums)
+                    for i, vector in enumerate(_in_order(v, phases, cols))
+                ]
+                v.store_before(stores, end)
+            top.value = top.value + rows.x_step
+
+
+def _in_order(v: Vectors, phases: list[Value], cols: Pattern) -> list[Value]:
+    if cols.x_step > 1:
+        return [v.shuffle(phases[0], phases[0], [_even_lanes(v).index(2 * i) for i in range(v.lanes)])]
+    if cols.y_step > 1:
+        picks = [i + side for i in range(v.lanes) for side in (0, v.lanes)]
+        return [v.shuffle(phases[0], phases[1], half) for half in (picks[: v.lanes], picks[v.lanes :])]
+    return phases
 
 
 @leaf
 def correlate_planes(
     v: Vectors,
     w: Value,
-    masks: Value,
+    planes: Value,
     x: Value,
-    taps: Value,
+    _taps: Value,
     _tap_count: Value,
-    x_sites: Value,
+    x_bands: Value,
     y: Value,
-    y_sites: Value,
-    sites: Value,
+    y_bands: Value,
+    bands: Value,
     adding: Value,
-    width: Value,
+    span: Value,
     *,
-    rows: int,
-    cols: int,
+    rows: Pattern,
+    cols: Pattern,
+    cols_at_once: int,
 ) -> None:
-    """Each tap gets a vector of sums, which `add_lanes` finishes."""
-    sums = [Register(v.constant(0)) for _ in range(rows * cols)]
-    offsets = [v.entry(taps, t) for t in range(rows * cols)]
-    with v.loop(sites) as site:
-        source, other = x + v.entry(x_sites, site), y + v.entry(y_sites, site)
-        with _vectors(v, width, masks, cols) as (at, kept):
-            factors = [v.masked(v.load(other + at), mask) for mask in kept]
-            for t, total in enumerate(sums):
-                total.value = v.fma(v.load(source + at + offsets[t]), factors[t % cols], total.value)
-    with v.when(adding > 0):
-        for t, total in enumerate(sums):
-            total.value = total.value + v.load(w + t * v.bytes)
-    for t, total in enumerate(sums):
-        v.store(w + t * v.bytes, total.value)
+    """Each tap gets a vector of sums, which leaves its register every `span` rows. `add_lanes` ends it."""
+    x_mask, y_mask, vectors = (_field(v, planes, name) for name in ("x_mask", "y_mask", "vectors"))
+    with v.when(adding < 1):
+        for tap in range(rows.kernel * cols.kernel):
+            v.store(w + tap * v.bytes, v.constant(0))
+    with (
+        _bands(v, planes, x, x_bands, y, y_bands, bands) as (source, other),
+        v.loop(other.rows, step=span) as done,
+    ):
+        for left in range(0, cols.kernel, cols_at_once):
+            terms = list(cols.terms[left : left + cols_at_once])
+            sums = {(i, j): Register(v.constant(0)) for i in range(rows.kernel) for _, _, j in terms}
+            with v.loop((other.rows - done).at_most(span), step=rows.y_step) as more:
+                first = done + more
+                top = first * (rows.x_step // rows.y_step)
+                starts = {i: source.readable(top + i) for i in sorted({x for _, x, _ in rows.terms})}
+                y_starts = [other.readable(first + o) for o in range(rows.y_step)]
+                with v.loop(vectors) as n:
+                    if left == 0:
+                        source.prefetch(top + max(starts), n, rows.x_step * cols.x_step * v.bytes)
+                        other.prefetch(first + rows.y_step, n, rows.y_step * v.bytes)
+                    at = n * v.bytes
+                    factors = [v.load_where(start + at, v.load(y_mask + at)) for start in y_starts]
+                    if cols.x_step > 1:
+                        factors = [v.shuffle(f, f, [lane // 2 for lane in _even_lanes(v)]) for f in factors]
+                    for row, cells, _, j in _cells(v, starts, x_mask, at, cols, terms):
+                        for o, i in ((o, i) for o, x, i in rows.terms if x == row):
+                            sums[i, j].value = v.fma(cells, factors[o], sums[i, j].value)
+            for (i, j), total in sums.items():
+                cell = w + (i * cols.kernel + j) * v.bytes
+                v.store(cell, total.value + v.load(cell))
 
 
 @leaf

@@ -53,6 +53,13 @@ class Value:
     def __gt__(self, other: "Value | int") -> "Value":
         return Value(self.builder, self.builder.icmp_signed(">", self.raw, self.lift(other)))
 
+    def is_index(self, count: "Value") -> "Value":
+        """`0 <= self < count`"""
+        return Value(self.builder, self.builder.icmp_unsigned("<", self.raw, count.raw))
+
+    def choose(self, yes: "Value", no: "Value") -> "Value":
+        return Value(self.builder, self.builder.select(self.raw, yes.raw, no.raw))
+
     def at_most(self, limit: "Value | int") -> "Value":
         return Value(self.builder, self.builder.select((self < limit).raw, self.raw, self.lift(limit)))
 
@@ -107,6 +114,37 @@ class Vectors:
     def store(self, address: Value, vector: Value) -> None:
         self.builder.store(vector.raw, self._pointer(address, vector.raw.type), align=self.item)
 
+    def load_where(self, address: Value, mask: Value) -> Value:
+        """Zeros in the lanes where `mask` has no bits set. Their memory is not touched."""
+        kind, bits = (
+            ir.VectorType(self.scalar, self.lanes),
+            ir.VectorType(ir.IntType(8 * self.item), self.lanes),
+        )
+        kept = self.builder.icmp_signed("<", self.builder.bitcast(mask.raw, bits), bits(None))
+        name = f"llvm.masked.load.v{self.lanes}f{8 * self.item}.p0"
+        return self._wrap(
+            self._call(name, kind, self._pointer(address, kind), INDEX(self.item), kept, kind(None))
+        )
+
+    def store_before(self, stores: Sequence[tuple[Value, Value]], end: Value) -> None:
+        """Store each vector at its address, the highest last, but no lane at or beyond the address `end`."""
+        # With a branch per vector, LLVM would move each one's arithmetic there, and spill the shared loads.
+        with self.builder.if_else((end - stores[-1][0] > self.bytes - 1).raw, likely=True) as (whole, part):
+            with whole:
+                for address, vector in stores:
+                    self.store(address, vector)
+            with part:
+                for address, vector in stores:
+                    room, name = end - address, f"llvm.masked.store.v{self.lanes}f{8 * self.item}.p0"
+                    with self.when(room > self.bytes - 1):
+                        self.store(address, vector)
+                    with self.when(room > 0), self.when(room < self.bytes):
+                        pointer, kept = (
+                            self._pointer(address, vector.raw.type),
+                            self._first_lanes(room, self.item),
+                        )
+                        self._call(name, ir.VoidType(), vector.raw, pointer, INDEX(self.item), kept)
+
     def store_row(self, address: Value, vectors: Sequence[Value], streaming: bool) -> None:
         """Vectors side by side. If `streaming` and aligned, past the caches: no line is read first."""
         size = vectors[0].raw.type.count * self.item
@@ -151,19 +189,16 @@ class Vectors:
 
     def keep(self, vector: Value, count: Value) -> Value:
         """`vector` with zeros in place of all but its first `count` lanes."""
+        return self._wrap(self.builder.select(self._first_lanes(count), vector.raw, self.constant(0).raw))
+
+    def _first_lanes(self, count: Value, unit: int = 1) -> Any:
+        """Which lanes are among the first `count / unit`."""
         kind = ir.VectorType(INDEX, self.lanes)
         limit = self._wrap(
             self.builder.insert_element(kind(0), self.builder.trunc(count.raw, INDEX), INDEX(0))
         )
         limits = self.shuffle(limit, limit, [0] * self.lanes)
-        kept = self.builder.icmp_signed("<", kind(list(range(self.lanes))), limits.raw)
-        return self._wrap(self.builder.select(kept, vector.raw, self.constant(0).raw))
-
-    def masked(self, vector: Value, mask: Value) -> Value:
-        """The bits of `vector` that are set in `mask`."""
-        bits = ir.VectorType(ir.IntType(8 * self.item), self.lanes)
-        both = self.builder.and_(self.builder.bitcast(vector.raw, bits), self.builder.bitcast(mask.raw, bits))
-        return self._wrap(self.builder.bitcast(both, vector.raw.type))
+        return self.builder.icmp_signed("<", kind([unit * lane for lane in range(self.lanes)]), limits.raw)
 
     def has_nan(self, vector: Value) -> Value:
         """An integer that is 0 unless a lane is NaN."""
@@ -171,7 +206,7 @@ class Vectors:
         return self._wrap(self.builder.zext(self.builder.bitcast(lanes, ir.IntType(self.lanes)), WORD))
 
     @contextmanager
-    def loop(self, stop: Value, step: int = 1, unroll: int = 1) -> Iterator[Value]:
+    def loop(self, stop: Value, step: Value | int = 1, unroll: int = 1) -> Iterator[Value]:
         """`for i in range(0, stop, step)`, for a `stop` above 0."""
         builder, module = self.builder, self.builder.module
         index = Register(self._wrap(WORD(0)))
