@@ -37,7 +37,10 @@ def _spin(v: Vectors, data: Value, rounds: Value) -> None:
 
 def measure(threads: int, repeats: int = 9) -> Limits:
     """The best of several tries, with all `threads` working at once."""
-    lanes, rounds = machine().vector_bytes // 4, 3_000_000
+    lanes, rounds = (
+        machine().vector_bytes // 4,
+        20_000_000,
+    )  # long enough for the threads to find their own cores
     spin = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * LEAF_ARGUMENTS)(_spin(4, lanes))
     data = np.ones((threads, CHAINS + 1, lanes), np.float32)
     sources, targets = np.ones((2, threads, COPY_BYTES // threads), np.uint8)

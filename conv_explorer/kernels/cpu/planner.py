@@ -106,18 +106,19 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
                     int(per_task / (50 * start)),
                     MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
                 )
-                planes = p.batch * rows.lattices  # more tasks are not worth cutting one into strips
-                factors = range(min(limits), 1, -1)
-                splits *= next(
-                    (n for n in factors if planes < splits or _keeps_planes(planes, n * splits)), 1
+                planes = p.batch * rows.lattices  # more tasks are not worth thin strips
+                most_strips = max(_strips(planes, splits), sites // (planes * block))
+                finer = (n * splits for n in range(min(limits), 1, -1))
+                splits = next(
+                    (n for n in finer if planes < splits or _strips(planes, n) <= most_strips), splits
                 )
             options.append(Choice(scheme, False, slab, block, splits, min(workers, slabs * splits), cycles))
     return options
 
 
-def _keeps_planes(planes: int, splits: int) -> bool:
-    """Whether whole planes make shares that are equal, or nearly so."""
-    return planes % splits == 0 or planes >= 8 * splits
+def _strips(planes: int, splits: int) -> int:
+    """Into how many strips each plane is cut, so that the shares are equal, or nearly so."""
+    return 1 if planes >= 8 * splits else splits // gcd(splits, planes)
 
 
 def _reading_cycles(size: int, machine: Machine) -> float:
@@ -132,6 +133,8 @@ def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
     """A block should stay in L2, but it must be large enough to be worth reading the weights for."""
     l2 = scheme.machine.l2
     block = max(l2 // 2 // cost.site_bytes, ceil_div(12, scheme.uses_per_site))
+    if not scheme.lanewise:  # if it is large enough, it leaves room for the next one, which is prefetched
+        block = max(block // 2, min(block, ceil_div(128, scheme.uses_per_site)))
     if cost.weight_bytes > l2 // 4:
         worthwhile = ceil_div(64 if scheme.problem.correlating else 48, scheme.uses_per_site)
         block = sites if sites <= 2 * worthwhile else max(block, worthwhile)
@@ -144,8 +147,7 @@ def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
 def tile(choice: Choice) -> Tiling:
     """Patches: whole planes if they fit in a block, else whole rows, else pieces of rows."""
     p, rows, cols = choice.scheme.problem, choice.scheme.rows, choice.scheme.cols
-    planes = p.batch * rows.lattices
-    strips = 1 if _keeps_planes(planes, choice.splits) else choice.splits // gcd(choice.splits, planes)
+    strips = _strips(p.batch * rows.lattices, choice.splits)
     # A patch should be tall enough that the rows which it shares with the next don't outnumber its own.
     shared = ceil_div(rows.reach(1) - 1, rows.site_step(True))
     widest = choice.sites // max(min(shared, rows.sites, isqrt(choice.sites)), 1)
