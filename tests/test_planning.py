@@ -17,7 +17,7 @@ def algorithms(input, weight, **settings):
 def test_each_kind_of_layer_gets_its_algorithm():
     assert algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1) == ["Winograd F(4x4, 3x3)"] * 3
     assert algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1, algorithm="direct") == ["direct"] * 3
-    assert algorithms((8, 64, 28, 28), (64, 1, 7, 7), groups=64) == ["direct across groups"] * 3
+    assert algorithms((8, 64, 28, 28), (64, 1, 11, 11), groups=64) == ["direct across groups"] * 3
     assert algorithms((8, 64, 28, 28), (64, 1, 3, 3), padding=1, groups=64) == ["direct along rows"] * 3
     assert algorithms((8, 3, 99, 99), (64, 3, 7, 7), stride=2)[1] == "direct along kernel rows"
 

@@ -62,7 +62,9 @@ def _start(
     if prepared is None:
         return None
     a, b, c = 0 if bias is None else bias.data_ptr(), first.data_ptr(), second.data_ptr()
-    if (a | b | c) % first.itemsize or not (b and c):
+    if not (b and c and (a or bias is None)):
+        raise RuntimeError("an operand has elements but no memory for them; was its storage freed?")
+    if (a | b | c) % first.itemsize:
         return None
     out = first.new_empty_strided(prepared.shape, prepared.strides)
     return prepared.program, (a, b, c, out.data_ptr()), out

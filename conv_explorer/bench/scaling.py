@@ -8,6 +8,7 @@ import torch
 from tqdm import tqdm
 
 from .. import functional
+from ..kernels.cpu.running import fit_together
 from ..planning import plan
 from .cpu import operands, passes, setup
 from .layers import Layer, load
@@ -48,7 +49,10 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
         ten_small, one_large = alternate(
             [partial(_each, tenths), passes(functional, large, tensors)], seconds
         )
-        scratch = max(p.scratch_bytes for p in plan(*tensors[:2], op=layer.op, **layer.settings).values())
+        forward, *gradients = (
+            p.scratch_bytes for p in plan(*tensors[:2], op=layer.op, **layer.settings).values()
+        )
+        scratch = max(forward, sum(gradients) if fit_together(*gradients) else max(gradients))
         rows.append(
             {
                 "name": layer.name,

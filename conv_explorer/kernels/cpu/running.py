@@ -31,17 +31,20 @@ def run_one(program: Program, addresses: Addresses, owners: object, team: int | 
     return frame[POISONED] > 0
 
 
+def fit_together(scratch_size: int, other_size: int) -> bool:
+    return scratch_size + other_size <= 2 * MEMORY
+
+
 def run_both(
     programs: tuple[Program, Program], addresses: tuple[Addresses, Addresses], owners: object, team: int
 ) -> tuple[bool, bool]:
     """Two programs side by side, such as the two gradients. The bits are those of `run_one`.
 
-    Both go through the batch in order, so what one brings in from memory, the other finds in the cache.
-    A thread that stays with one program also packs its weights just once.
+    A thread that stays with one program packs its weights just once, and no thread waits between the two.
     """
     one, other = programs
     offset = round_up(one.scratch_size, 4096)
-    if offset + other.scratch_size > 2 * MEMORY:
+    if not fit_together(one.scratch_size, other.scratch_size):
         return run_one(one, addresses[0], owners, team), run_one(other, addresses[1], owners, team)
     scratch = workspace(offset + other.scratch_size)
     partner = _Frame(0, 0, 0, 0, 0, 0, other.address, scratch.address + offset, *addresses[1])
