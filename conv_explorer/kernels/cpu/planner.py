@@ -4,7 +4,7 @@ from math import gcd, isqrt
 from typing import NamedTuple
 
 from ...geometry import ceil_div
-from .depthwise import Depthwise
+from .depthwise import AlongPixels, AlongRows
 from .direct import Direct
 from .machine import Machine
 from .patches import cut_for_reading, cut_for_writing
@@ -58,8 +58,7 @@ def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
         schemes.append(KernelRows(p, machine))
     if Pointwise.applies(p):
         schemes += [Pointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
-    if Depthwise.applies(p, machine):
-        schemes.append(Depthwise(p, machine))
+    schemes += [kind(p, machine) for kind in (AlongRows, AlongPixels) if kind.applies(p, machine)]
     if Winograd.applies(p):
         schemes.append(Winograd(p, machine))
     return [scheme for scheme in schemes if not (exact and scheme.smears)]

@@ -13,7 +13,7 @@ from .machine import LINE, Machine
 from .native import driver, movers, records
 from .native.prefetch import QUEUE_HEADER
 from .planner import MEMORY, Choice, tile
-from .scheme import Scheme, Slab, Tiling
+from .scheme import PARTIAL_SUM, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
 # A float32 sum of up to this many partial sums stays within 2e-6. Longer ones get subtotals.
@@ -35,7 +35,7 @@ def assemble(choice: Choice) -> Program:
     p, (source, other) = scheme.problem, scheme.problem.sides
     ranges = _patch_ranges(choice, tiling)
     blocks = max(ceil_div(stop - first, tiling.block) for first, stop in ranges)
-    sums_per_block = ceil_div(tiling.sites * scheme.uses_per_site, 128)
+    sums_per_block = ceil_div(tiling.sites * scheme.uses_per_site, PARTIAL_SUM)
     period = blocks if blocks * sums_per_block <= LONGEST_SUM else max(isqrt(blocks // sums_per_block), 1)
 
     bias_group, bias_channel = p.bias or (0, 0)

@@ -12,6 +12,8 @@ from .patches import Cut, Walk
 from .problem import Problem, Strides
 from .tables import Scratch, Tables, round_up, unaliased
 
+PARTIAL_SUM = 128  # terms that correlate sums in registers, roughly, before it adds to memory
+
 
 class Slab(NamedTuple):
     """A count of groups, and of each group's channels along `Problem.width`."""

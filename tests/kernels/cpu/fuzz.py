@@ -101,8 +101,8 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             for c in planner.choices(problem, machine, threads, exact)
             if winograd or "direct" in c.scheme.name
         ]
-        by_rows = [c for c in found if isinstance(c.scheme, depthwise.Depthwise)]
-        choice = rng.choice(by_rows if by_rows and rng.random() < 0.5 else found)
+        in_place = [c for c in found if isinstance(c.scheme, depthwise.Depthwise)]
+        choice = rng.choice(in_place if in_place and rng.random() < 0.5 else found)
         if rng.random() < 0.7:
             slab, sites = rng.choice(choice.scheme.slabs()), rng.choice((1, 2, 5, 13, 40, 300))
             choice = choice._replace(slab=slab, sites=sites, splits=rng.choice((1, 2, 3, 5)), workers=threads)

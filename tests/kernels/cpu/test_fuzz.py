@@ -10,7 +10,7 @@ from tests.support import run_python
 
 def test_every_algorithm_matches_the_reference_and_stays_inside_its_buffers():
     seen = fuzz.run(1500, seed=0, variety=1)
-    assert len({name for name, _ in seen}) == 8
+    assert len({name for name, _ in seen}) == (9 if cpu.machine().vector_bytes >= 32 else 7)
     assert all(seen["Winograd", primitive] > 20 for primitive in ("gather", "scatter", "correlate"))
 
 

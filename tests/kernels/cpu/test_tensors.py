@@ -18,8 +18,8 @@ CASES = {
     "1x1": Case("conv2d", (5, 32, 24, 24), (96, 32, 1, 1), bias=False),
     "1x1, channels_last": Case("conv2d", (5, 32, 24, 24), (96, 32, 1, 1), {}, False, "channels_last"),
     "depthwise": Case("conv2d", (4, 48, 33, 31), (48, 1, 3, 3), {"stride": 2, "groups": 48}, bias=False),
-    "depthwise, channels_last": Case(
-        "conv2d", (4, 48, 34, 32), (48, 1, 4, 4), {"stride": 2, "groups": 48}, False, "channels_last"
+    "large depthwise, channels_last": Case(
+        "conv2d", (4, 48, 34, 32), (48, 1, 11, 11), {"stride": 2, "groups": 48}, False, "channels_last"
     ),
     "transposed": Case("conv_transpose2d", (8, 64, 8, 8), (64, 32, 4, 4), {"stride": 2}, bias=False),
 }
@@ -80,7 +80,7 @@ def test_a_nan_in_either_gradient_or_in_both_is_not_smeared(name, operand):
         np.testing.assert_allclose(result, expected[key], atol=1e-3, equal_nan=True, err_msg=key)
 
 
-@pytest.mark.parametrize("name", ["1x1", "1x1, channels_last", "depthwise, channels_last"])
+@pytest.mark.parametrize("name", ["1x1", "1x1, channels_last", "large depthwise, channels_last"])
 def test_a_result_written_past_the_caches_is_right(name, threads, monkeypatch):
     case, small_cache, chosen = CASES[name], cpu.machine()._replace(l3=0), []
     assemble = cpu.assemble

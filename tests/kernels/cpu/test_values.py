@@ -1,12 +1,15 @@
 """Accuracy on the data of real training, and what NaN and Inf reach."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import conv_explorer as ce
 from conv_explorer.kernels.cpu.machine import machine
 from tests.cases import Case
-from tests.oracle import assert_results, make_operands, our_results, torch_results
+from tests.oracle import assert_results, channels_last, make_operands, our_results, torch_results
+from tests.support import run_python
 
 WINOGRAD = {
     "512 channels": Case("conv2d", (4, 512, 8, 8), (512, 512, 3, 3), {"padding": 1}),
@@ -51,6 +54,49 @@ def test_sums_of_millions_of_equal_terms_do_not_drift(channels):
     depthwise = ce.grad.conv2d_weight(planes[0], (2, 1, 3, 3), planes[1], padding=1, groups=2)
     np.testing.assert_allclose(depthwise[:, 0, 1, 1], 0.07 * count, rtol=1e-5)
     np.testing.assert_allclose(ce.grad.bias(grad_output), 0.7 * count, rtol=1e-6)
+
+
+@pytest.mark.parametrize("arrange", [np.ascontiguousarray, channels_last])
+@pytest.mark.parametrize(
+    "shape", [(200_000, 4, 1, 4), (8, 4, 64, 4096), (2, 4, 100_000, 3), (64, 20, 56, 56)]
+)
+def test_depthwise_sums_do_not_drift_however_the_terms_are_spread(shape, arrange):
+    input, grad_output = (arrange(np.full(shape, value, np.float32)) for value in (0.1, 0.7))
+    groups = shape[1]
+    grad_weight = ce.grad.conv2d_weight(input, (groups, 1, 3, 3), grad_output, padding=1, groups=groups)
+    np.testing.assert_allclose(grad_weight[:, 0, 1, 1], 0.07 * input.size / groups, rtol=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="protects pages with Linux's libc")
+def test_depthwise_kernels_do_not_touch_the_pages_around_an_operand():
+    """They load in place, with the lanes beyond a plane masked out. Touching one would be a crash."""
+    run_python(
+        """
+        import ctypes, mmap
+        import numpy as np
+        import conv_explorer as ce
+
+        def fenced(shape, order):
+            size, page = 4 * np.prod(shape), mmap.PAGESIZE
+            assert size % page == 0
+            memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+            for fence in (memory[:page], memory[-page:]):
+                assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0) == 0
+            array = memory[page:-page].view(np.float32).reshape([shape[axis] for axis in order])
+            array[...] = 1
+            return array.transpose(np.argsort(order))
+
+        weight = np.ones((256, 1, 3, 3), np.float32)
+        for order in ([0, 1, 2, 3], [0, 2, 3, 1]):
+            for stride, size in ((1, 13), (2, 7)):
+                input, grad_output = fenced((64, 256, 13, 13), order), fenced((64, 256, size, size), order)
+                settings = {"stride": stride, "padding": 1, "groups": 256}
+                output = ce.conv2d(input, weight, **settings)
+                grad_input = ce.grad.conv2d_input(input.shape, weight, grad_output, **settings)
+                grad_weight = ce.grad.conv2d_weight(input, weight.shape, grad_output, **settings)
+                assert len({result.sum(dtype=float) for result in (output, grad_input, grad_weight)}) == 1
+        """
+    )
 
 
 UNPADDED = [
@@ -139,14 +185,16 @@ def test_a_tensor_past_two_to_the_31_elements():
 
 
 @pytest.mark.skipif(machine().vector_bytes < 32, reason="this CPU has no masked load")
+@pytest.mark.parametrize(("layout", "direction"), [("contiguous", "rows"), ("channels_last", "pixels")])
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("operand", ["input", "grad_output"])
 @pytest.mark.parametrize("column", [0, 5, -1])
-def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column, operand, stride):
-    case = Case("conv2d", (4, 48, 28, 27), (48, 1, 3, 3), {"padding": 1, "groups": 48, "stride": stride})
+def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column, operand, stride, layout, direction):
+    settings = {"padding": 1, "groups": 48, "stride": stride}
+    case = Case("conv2d", (4, 48, 28, 27), (48, 1, 3, 3), settings, layout=layout)
     operands = make_operands(case, "float32")
     operands[operand][1, 2, 4, column] = np.nan
-    assert plan_of(case, operands)["output"].algorithm == "direct along rows"
+    assert plan_of(case, operands)["output"].algorithm == f"direct along {direction}"
     expected = our_results(case, operands, backend="reference")
     results = our_results(case, operands)
     if operand == "grad_output":  # where it meets the padding, either answer is allowed

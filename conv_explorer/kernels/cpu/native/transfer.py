@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from .memory import call, clear, length, record
-from .records import Corner, Mover, Packing
+from .records import Corner, Mover, Packing, Word
 
 step = register_jitable(_nrt=False, error_model="numpy")
 
@@ -18,6 +18,11 @@ step = register_jitable(_nrt=False, error_model="numpy")
 INWARD, OUTWARD = np.array([1, 0])
 
 BoxAxis = tuple[int, int, int]  # count, stride in scratch, stride in the tensor
+
+
+@step
+def word(table: int, index: int) -> int:
+    return record(Word, table, index).value
 
 
 @step

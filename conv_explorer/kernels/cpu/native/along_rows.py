@@ -1,76 +1,14 @@
-"""Leaves for depthwise layers, which work on contiguous planes where they lie.
+"""Depthwise leaves for contiguous planes. Vectors run along a row; `bands` has the rest.
 
-Vectors run along a row, and a few rows of y are done together, so that they share the loads from x. There
-is no padded copy: columns outside a plane are masked out of the load, and rows outside are a row of zeros.
-
-Both leaves are called in the place of `multiply`. Their tables of sites hold a `Band` per patch, and their
-table of weights is a `Planes`.
+The CPU's own prefetcher can't follow several rows of one page, so the next rows are prefetched here, in
+the order of memory. Without that, a large layer takes more than twice as long.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
 
-from ..machine import LINE
+from .bands import Pattern, each_band, prefetch, read_layout
 from .movers import SHUFFLE_BYTES
-from .records import Band
 from .vectors import Register, Value, Vectors, leaf
-
-
-class Planes(NamedTuple):
-    x_pitch: int  # of a row
-    y_pitch: int
-    vectors: int  # steps along a row
-    x_mask: int  # a row with all bits set where the plane is
-    y_mask: int
-    zeros: int
-
-
-class Pattern(NamedTuple):
-    """One step along an axis: what it adds up, and how far it moves."""
-
-    terms: tuple[tuple[int, int, int], ...]  # positions in y and x, and the tap
-    y_step: int
-    x_step: int
-    kernel: int
-
-
-class _Plane:
-    """The rows of one band, for the machine code."""
-
-    def __init__(
-        self, v: Vectors, base: Value, bands: Value, index: Value, pitch: Value, zeros: Value
-    ) -> None:
-        first, self.lead, self.rows = (v.entry(bands, index * len(Band._fields) + i) for i in range(3))
-        self.v, self.first, self.pitch, self.zeros = v, base + first, pitch, zeros
-
-    def address(self, row: Value) -> Value:
-        return self.first + (row - self.lead) * self.pitch
-
-    def readable(self, row: Value) -> Value:
-        return (row - self.lead).is_index(self.rows).choose(self.address(row), self.zeros)
-
-    def prefetch(self, row: Value, vector: Value, size: int) -> None:
-        """`size` bytes per step, in the order of memory from `row` on.
-
-        The CPU's own prefetcher can't follow several rows of one page: without this, a layer takes
-        more than twice as long.
-        """
-        for offset in range(0, size, LINE):
-            self.v.prefetch(self.address(row) + vector * size + offset)
-
-
-@contextmanager
-def _bands(
-    v: Vectors, planes: Value, x: Value, x_bands: Value, y: Value, y_bands: Value, count: Value
-) -> Iterator[tuple[_Plane, _Plane]]:
-    x_pitch, y_pitch, zeros = (_field(v, planes, name) for name in ("x_pitch", "y_pitch", "zeros"))
-    with v.loop(count) as i:
-        yield _Plane(v, x, x_bands, i, x_pitch, zeros), _Plane(v, y, y_bands, i, y_pitch, zeros)
-
-
-def _field(v: Vectors, planes: Value, name: str) -> Value:
-    return v.entry(planes, Planes._fields.index(name))
 
 
 def _even_lanes(v: Vectors) -> list[int]:
@@ -111,7 +49,7 @@ def _cells(
 
 
 @leaf
-def gather_planes(
+def gather_along_rows(
     v: Vectors,
     y: Value,
     y_bands: Value,
@@ -120,31 +58,31 @@ def gather_planes(
     bands: Value,
     _taps: Value,
     w: Value,
-    planes: Value,
+    table: Value,
     _tap_count: Value,
     adding: Value,
     *,
     rows: Pattern,
     cols: Pattern,
 ) -> None:
-    """When `adding`, y holds the bias.
+    """When `adding`, y's first cell holds the bias.
 
     A row's last vector spills into the next row. It goes first, so that what it spoils is written later.
     """
-    mask, vectors = _field(v, planes, "x_mask"), _field(v, planes, "vectors")
-    with _bands(v, planes, x, x_bands, y, y_bands, bands) as (source, target):
-        bias, top, end = Register(v.constant(0)), Register(source.lead * 0), target.address(target.rows)
+    layout = read_layout(v, table)
+    with each_band(v, layout, x, x_bands, y, y_bands, bands) as (source, target):
+        bias, top, end = Register(v.constant(0)), Register(source.lead * 0), target.address(target.count)
         with v.when(adding > 0):
             bias.value = v.broadcast(target.first)
-        with v.loop(target.rows, step=rows.y_step) as first:
-            starts = {i: source.readable(top.value + i) for i in sorted({x for _, x, _ in rows.terms})}
-            with v.loop(vectors) as n:
-                source.prefetch(top.value + max(starts), n, rows.x_step * cols.x_step * v.bytes)
-                target.prefetch(first + rows.y_step, n, rows.y_step * cols.y_step * v.bytes)
-                at = ((n > 0).choose(n, vectors) - 1) * v.bytes
+        with v.loop(target.count, step=rows.y_step) as first:
+            starts = {i: source.readable(top.value + i) for i in rows.reads}
+            with v.loop(layout.steps) as n:
+                prefetch(v, source.address(top.value + max(starts)), n, rows.x_step * cols.x_step * v.bytes)
+                prefetch(v, target.address(first + rows.y_step), n, rows.y_step * cols.y_step * v.bytes)
+                at = ((n > 0).choose(n, layout.steps) - 1) * v.bytes
                 sums = [[bias.value] * cols.y_step for _ in range(rows.y_step)]
-                for row, cells, phase, j in _cells(v, starts, mask, at, cols, list(cols.terms)):
-                    for o, i in ((o, i) for o, x, i in rows.terms if x == row):
+                for row, cells, phase, j in _cells(v, starts, layout.x_mask, at, cols, list(cols.terms)):
+                    for o, i in rows.uses(row):
                         weight = v.broadcast(w + (i * cols.kernel + j) * v.item)
                         sums[o][phase] = v.fma(cells, weight, sums[o][phase])
                 stores = [
@@ -166,10 +104,10 @@ def _in_order(v: Vectors, phases: list[Value], cols: Pattern) -> list[Value]:
 
 
 @leaf
-def correlate_planes(
+def correlate_along_rows(
     v: Vectors,
     w: Value,
-    planes: Value,
+    table: Value,
     x: Value,
     _taps: Value,
     _tap_count: Value,
@@ -185,32 +123,32 @@ def correlate_planes(
     cols_at_once: int,
 ) -> None:
     """Each tap gets a vector of sums, which leaves its register every `span` rows. `add_lanes` ends it."""
-    x_mask, y_mask, vectors = (_field(v, planes, name) for name in ("x_mask", "y_mask", "vectors"))
+    layout = read_layout(v, table)
     with v.when(adding < 1):
         for tap in range(rows.kernel * cols.kernel):
             v.store(w + tap * v.bytes, v.constant(0))
     with (
-        _bands(v, planes, x, x_bands, y, y_bands, bands) as (source, other),
-        v.loop(other.rows, step=span) as done,
+        each_band(v, layout, x, x_bands, y, y_bands, bands) as (source, other),
+        v.loop(other.count, step=span) as done,
     ):
         for left in range(0, cols.kernel, cols_at_once):
             terms = list(cols.terms[left : left + cols_at_once])
             sums = {(i, j): Register(v.constant(0)) for i in range(rows.kernel) for _, _, j in terms}
-            with v.loop((other.rows - done).at_most(span), step=rows.y_step) as more:
+            with v.loop((other.count - done).at_most(span), step=rows.y_step) as more:
                 first = done + more
                 top = first * (rows.x_step // rows.y_step)
-                starts = {i: source.readable(top + i) for i in sorted({x for _, x, _ in rows.terms})}
+                starts = {i: source.readable(top + i) for i in rows.reads}
                 y_starts = [other.readable(first + o) for o in range(rows.y_step)]
-                with v.loop(vectors) as n:
+                with v.loop(layout.steps) as n:
                     if left == 0:
-                        source.prefetch(top + max(starts), n, rows.x_step * cols.x_step * v.bytes)
-                        other.prefetch(first + rows.y_step, n, rows.y_step * v.bytes)
+                        prefetch(v, source.address(top + max(starts)), n, rows.x_step * cols.x_step * v.bytes)
+                        prefetch(v, other.address(first + rows.y_step), n, rows.y_step * v.bytes)
                     at = n * v.bytes
-                    factors = [v.load_where(start + at, v.load(y_mask + at)) for start in y_starts]
+                    factors = [v.load_where(start + at, v.load(layout.y_mask + at)) for start in y_starts]
                     if cols.x_step > 1:
                         factors = [v.shuffle(f, f, [lane // 2 for lane in _even_lanes(v)]) for f in factors]
-                    for row, cells, _, j in _cells(v, starts, x_mask, at, cols, terms):
-                        for o, i in ((o, i) for o, x, i in rows.terms if x == row):
+                    for row, cells, _, j in _cells(v, starts, layout.x_mask, at, cols, terms):
+                        for o, i in rows.uses(row):
                             sums[i, j].value = v.fma(cells, factors[o], sums[i, j].value)
             for (i, j), total in sums.items():
                 cell = w + (i * cols.kernel + j) * v.bytes

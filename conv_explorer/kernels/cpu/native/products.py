@@ -1,0 +1,112 @@
+"""Multiplying a block that is ready: each Product of its Stage, as calls of a leaf."""
+
+from typing import Any
+
+from .memory import call, length, record
+from .microkernel import TERMS_PER_PAUSE
+from .prefetch import pace_queue, reset_queue
+from .records import Panel, Product, Side
+from .transfer import step, word
+
+Triple = tuple[int, int, int]
+
+
+@step
+def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: bool) -> None:
+    queue = scratch + stage.queue
+    pace_queue(queue, count_pauses(program, stage, count))
+    source, source_sites = sites_of(record(Side, stage.source, 0), scratch)
+    other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
+    for i in range(length(stage.products) if count else 0):
+        p = record(Product, stage.products, i)
+        corners, sites = (source, other, scratch), (source_sites, other_sites, count)
+        if program.correlating:
+            sum_over_sites(p, corners, sites, summing, queue)
+        else:
+            sum_over_taps(p, corners, sites, queue)
+    reset_queue(queue)
+
+
+@step
+def sites_of(side: Any, scratch: int) -> tuple[int, int]:
+    """A base address, and the table of offsets from it at which the products find each site."""
+    if length(side.transforms):
+        return scratch + side.points, side.point_sites
+    return 0, scratch + side.sites
+
+
+@step
+def count_pauses(program: Any, stage: Any, count: int) -> int:
+    pauses = 0
+    for i in range(length(stage.products)):
+        p = record(Product, stage.products, i)
+        rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
+        if p.planes:
+            rows *= length(p.planes)
+        pauses += (
+            length(p.panels)
+            * ((rows + p.tile_rows - 1) // p.tile_rows)
+            * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
+        )
+    return pauses
+
+
+@step
+def sum_over_sites(p: Any, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
+    (x, y, w), (x_sites, y_sites, count) = corners, sites
+    step, tall = even_step(count, p.depth), tall_rows(p, length(p.taps))
+    for site in range(0, count, step):
+        for j in range(length(p.panels)):
+            panel = record(Panel, p.panels, j)
+            rows = (w + panel.weights, p.weight_rows, x + panel.source, p.taps, length(p.taps))
+            terms = (x_sites + 8 * site, y + panel.other, y_sites + 8 * site, min(step, count - site))
+            multiply_rows(p, rows, tall, terms + (adding + site, p.width, queue))
+
+
+@step
+def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
+    (source_sites, result_sites, count), taps = sites, length(p.taps)
+    step, tall = even_step(taps, p.depth), tall_rows(p, length(p.planes) if p.planes else count)
+    for site in range(count if p.planes else 1):
+        for j in range(length(p.panels)):
+            panel = record(Panel, p.panels, j)
+            source, result, w = (
+                corners[0] + panel.source,
+                corners[1] + panel.other,
+                corners[2] + panel.weights,
+            )
+            for tap in range(0, taps, step):
+                source_taps, weight_taps = p.taps + 8 * tap, p.weight_rows + 8 * tap
+                if p.planes:  # the weights are broadcast, and the site's pixels are the vectors
+                    rows = (result + word(result_sites, site), p.planes, w, p.plane_weights, length(p.planes))
+                    terms = (weight_taps, source + word(source_sites, site), source_taps)
+                else:
+                    rows = (result, result_sites, source, source_sites, count)
+                    terms = (source_taps, w, weight_taps)
+                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
+
+
+@step
+def tall_rows(p: Any, count: int) -> int:
+    """How many rows go into tiles of full height. The others, in lower tiles, leave fewer rows idle."""
+    if p.short_rows == p.tile_rows:
+        return count
+    tiles = (count + p.tile_rows - 1) // p.tile_rows
+    short_tiles = min((tiles * p.tile_rows - count) // (p.tile_rows - p.short_rows), tiles)
+    return min((tiles - short_tiles) * p.tile_rows, count)
+
+
+@step
+def multiply_rows(p: Any, rows: Any, tall: int, rest: Any) -> None:
+    c, c_rows, a, a_rows, count = rows
+    if tall:
+        call(p.leaf, (c, c_rows, a, a_rows, tall) + rest)
+    if tall < count:
+        call(p.short_leaf, (c, c_rows + 8 * tall, a, a_rows + 8 * tall, count - tall) + rest)
+
+
+@step
+def even_step(total: int, limit: int) -> int:
+    """A step of `limit` at most that divides `total` into nearly equal steps."""
+    steps = (total + limit - 1) // limit
+    return (total + steps - 1) // steps
