@@ -23,6 +23,11 @@ class Machine(NamedTuple):
         """The width of the widest register tile: 2 vectors with 16 registers, and 4 with 32."""
         return self.registers // 8
 
+    @property
+    def cached(self) -> int:
+        """The bytes that one core can count on finding in some cache again."""
+        return max(self.l2, 4 << 20)
+
     def tile_rows(self, vectors: int) -> int:
         """The height of a register tile.
 

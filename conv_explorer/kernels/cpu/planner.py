@@ -125,7 +125,7 @@ def _reading_cycles(size: int, machine: Machine) -> float:
     of that, from memory."""
     if size <= machine.l2 // 2:
         return 0
-    return size / (32 if size < max(machine.l2, 4 << 20) else 6)
+    return size / (32 if size < machine.cached else 10)
 
 
 def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:

@@ -11,7 +11,7 @@ from ...geometry import ceil_div
 from ..cache import one_at_a_time
 from .machine import LINE, Machine
 from .native import driver, movers, records
-from .native.prefetch import QUEUE_HEADER
+from .native.prefetch import LONGEST_RANGE, QUEUE_HEADER
 from .planner import MEMORY, Choice, tile
 from .scheme import PARTIAL_SUM, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
@@ -86,7 +86,7 @@ def _stage(
     if subtotals:
         stage = stage._replace(subtotal=scratch.take(stage.sums_size))
     ahead = min(2 * tiling.sites * scheme.cost(slab).site_bytes, 4 * scheme.machine.l2)
-    size = 0 if scheme.lanewise else QUEUE_HEADER + ahead // LINE * 8
+    size = 0 if scheme.lanewise else QUEUE_HEADER + max(ahead, LONGEST_RANGE) // LINE * 8
     queue = scratch.take(size)
     return stage._replace(queue=queue, queue_limit=queue + size, streaming=scheme.streaming), scratch.size
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...geometry import ceil_div
 from .machine import LINE, Machine
+from .native.prefetch import LONGEST_RANGE
 from .native.records import Packing, Product, Side, Stage, Transform
 from .native.transforms import Matrix, transform
 from .patches import Walk, walk
@@ -180,6 +181,7 @@ class Winograd(Scheme):
         for start, count, vectors, real in self.panels(slab.width):
             row = vectors * self.lanes * p.item
             panel = p.depth * row
+            ahead = min(panel, LONGEST_RANGE) if self.points * self.plane(slab) >= self.machine.cached else 0
             boxes = [
                 (real, p.item, w_width),
                 (p.depth, row, w_depth),
@@ -211,9 +213,8 @@ class Winograd(Scheme):
                 )
                 adding = p.primitive == "gather" and phase.first_point > 0
                 depth = min(self.machine.depth(vectors), LONGEST_SUM[p.primitive])
-                products.append(
-                    Product(*self.microkernel(vectors), panels, channels, weight_rows, depth, adding, real)
-                )
+                fields = (panels, channels, weight_rows, depth, adding, real)
+                products.append(Product(*self.microkernel(vectors), *fields, weights_ahead=ahead))
             offset += slab.groups * count * panel
         return packings, products
 

@@ -15,6 +15,7 @@ from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.geometry import Axis, Geometry
 from conv_explorer.kernels import cpu, reference
 from conv_explorer.kernels.cpu import depthwise, planner, running
+from conv_explorer.kernels.cpu.machine import Machine
 from conv_explorer.kernels.cpu.workspace import Workspace
 
 GUARD = 256  # cells on each side of a buffer
@@ -110,7 +111,7 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
         return [choice]
 
     def any_l3():
-        """A last cache of no size has every result that can be written past the caches."""
+        """With a last cache of no size, any result that can be is written past the caches."""
         return machine()._replace(l3=rng.choice((0, 1 << 30)))
 
     def guarded_workspace(size):
@@ -124,6 +125,7 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             cpu, choices=choose_at_random, machine=any_l3, program_for=cpu.program_for.__wrapped__
         ),
         mock.patch.object(depthwise, "FEWEST_PRODUCTS"),
+        mock.patch.object(Machine, "cached", property(lambda _: rng.choice((0, 4 << 20)))),
         mock.patch.object(running, "workspace", guarded_workspace),
     ):
         for _ in range(count):

@@ -2,6 +2,7 @@
 
 Loading a block and multiplying it would otherwise take turns, with either memory or the FMA units idle.
 The driver queues the cache lines that it will need, and the micro-kernel asks for a few at every pause.
+Where packed weights outgrow the caches, it is the next panel of those that is queued.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from .records import BURST, CURSOR, END, Queue
 from .transfer import step
 
 QUEUE_HEADER = 8 * len(Queue._fields)
+LONGEST_RANGE = 64 << 10  # every queue has room for so many bytes
 
 
 @step
@@ -41,6 +43,15 @@ def queue_patch(program: Any, queue: int, limit: int, side: Any, cell: int, rows
                     put(end, line, start + line * LINE)
                 end += 8 * max(lines, 0)
     put(queue, END, end)
+
+
+@step
+def queue_range(queue: int, start: int, size: int) -> None:
+    """These bytes take the place of all that is queued."""
+    for line in range(size // LINE):
+        put(queue + QUEUE_HEADER, line, start + line * LINE)
+    put(queue, CURSOR, queue + QUEUE_HEADER)
+    put(queue, END, queue + QUEUE_HEADER + size // LINE * 8)
 
 
 @step

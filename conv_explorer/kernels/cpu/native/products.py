@@ -4,7 +4,7 @@ from typing import Any
 
 from .memory import call, length, record
 from .microkernel import TERMS_PER_PAUSE
-from .prefetch import pace_queue, reset_queue
+from .prefetch import pace_queue, queue_range, reset_queue
 from .records import Panel, Product, Side
 from .transfer import step, word
 
@@ -43,11 +43,7 @@ def count_pauses(program: Any, stage: Any, count: int) -> int:
         rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
         if p.planes:
             rows *= length(p.planes)
-        pauses += (
-            length(p.panels)
-            * ((rows + p.tile_rows - 1) // p.tile_rows)
-            * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
-        )
+        pauses += length(p.panels) * pauses_in(p, rows, terms)
     return pauses
 
 
@@ -58,6 +54,7 @@ def sum_over_sites(p: Any, corners: Triple, sites: Triple, adding: int, queue: i
     for site in range(0, count, step):
         for j in range(length(p.panels)):
             panel = record(Panel, p.panels, j)
+            fetch_weights(p, w, j + 1, queue, length(p.taps), step)
             rows = (w + panel.weights, p.weight_rows, x + panel.source, p.taps, length(p.taps))
             terms = (x_sites + 8 * site, y + panel.other, y_sites + 8 * site, min(step, count - site))
             multiply_rows(p, rows, tall, terms + (adding + site, p.width, queue))
@@ -70,6 +67,7 @@ def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
     for site in range(count if p.planes else 1):
         for j in range(length(p.panels)):
             panel = record(Panel, p.panels, j)
+            fetch_weights(p, corners[2], j + 1, queue, count, taps)
             source, result, w = (
                 corners[0] + panel.source,
                 corners[1] + panel.other,
@@ -84,6 +82,19 @@ def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
                     rows = (result, result_sites, source, source_sites, count)
                     terms = (source_taps, w, weight_taps)
                 multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
+
+
+@step
+def pauses_in(p: Any, rows: int, terms: int) -> int:
+    return (rows + p.tile_rows - 1) // p.tile_rows * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
+
+
+@step
+def fetch_weights(p: Any, scratch: int, panel: int, queue: int, rows: int, terms: int) -> None:
+    """Have a panel's weights arrive during a product of so many rows and terms."""
+    if p.weights_ahead and panel < length(p.panels):
+        queue_range(queue, scratch + record(Panel, p.panels, panel).weights, p.weights_ahead)
+        pace_queue(queue, pauses_in(p, rows, terms))
 
 
 @step

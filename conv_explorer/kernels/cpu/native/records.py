@@ -115,6 +115,7 @@ class Product(NamedTuple):
     width: int  # lanes of a row of C
     planes: int = 0  # if the rows of C are channels and not sites: tables of those, and of their weights
     plane_weights: int = 0
+    weights_ahead: int = 0  # bytes of the next panel's weights to prefetch, in place of the next block
 
 
 class Stage(NamedTuple):
