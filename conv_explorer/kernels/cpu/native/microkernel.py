@@ -45,6 +45,8 @@ def multiply(
     products wait for memory anyway, so they don't prefetch.
     """
     starts = [Register(a) for _ in range(rows)]
+    # Only a small tile gains by unrolling. A tall one has its broadcasts moved to the front, and spills.
+    unroll = 2 if rows * vectors <= 12 and vectors > 1 else 1
     with v.loop(row_count, step=rows) as first:
         rows_left, entries = row_count - first, a_rows + first * 8
         with v.when(rows_left < rows):  # a ragged last tile repeats its last row, and stores it once
@@ -56,7 +58,7 @@ def multiply(
 
         with v.loop(width * v.item, step=vectors * v.bytes) if lanewise else nullcontext(0) as at:
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
-            with _terms(v, term_count, None if lanewise else queue, min(vectors, 2)) as k:
+            with _terms(v, term_count, None if lanewise else queue, unroll) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
             last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
@@ -65,10 +67,7 @@ def multiply(
 
 @contextmanager
 def _terms(v: Vectors, count: Value, queue: Value | None, unroll: int) -> Iterator[Value]:
-    """The loop over terms, which pauses now and then to prefetch from `queue`.
-
-    Unrolled, a tile of one vector has all its broadcasts moved to the front, and its sums spill.
-    """
+    """The loop over terms, which pauses now and then to prefetch from `queue`."""
     if queue is None:
         with v.loop(count) as k:
             yield k
