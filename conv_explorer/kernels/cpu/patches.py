@@ -29,6 +29,12 @@ class Walk(NamedTuple):
         return ceil_div(ceil_div(self.axis.y_size, self.y_step), self.tile)
 
     @property
+    def all_sites(self) -> int:
+        """Of all lattices. The first few may have one position more than the others."""
+        size, longer = divmod(self.axis.y_size, self.y_step)
+        return longer * self.sites + (self.y_step - longer) * ceil_div(size, self.tile)
+
+    @property
     def lattices(self) -> int:
         return min(self.y_step, self.axis.y_size)
 

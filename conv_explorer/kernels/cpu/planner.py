@@ -73,7 +73,7 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     if one_site > room:
         return []
     threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
-    sites = p.batch * rows.sites * rows.lattices * cols.sites * cols.lattices
+    sites = p.batch * rows.all_sites * cols.all_sites
     slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.width, slab.width)
     block = _block_sites(scheme, cost, sites, threads)
 
@@ -121,11 +121,11 @@ def _strips(planes: int, splits: int) -> int:
 
 
 def _reading_cycles(size: int, machine: Machine) -> float:
-    """Packed weights that outgrow L2 come in again for every block: from L3, or beyond a core's share
-    of that, from memory."""
+    """Packed weights that outgrow L2 come in again for every block: from L3, and the more they
+    exceed a core's share of that, from memory."""
     if size <= machine.l2 // 2:
         return 0
-    return size / (32 if size < machine.cached else 10)
+    return size / max(32 * min(machine.cached / size, 1), 10)
 
 
 def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
@@ -136,7 +136,9 @@ def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
         block = max(block // 2, min(block, ceil_div(128, scheme.uses_per_site)))
     if cost.weight_bytes > l2 // 4:
         worthwhile = ceil_div(64 if scheme.problem.correlating else 48, scheme.uses_per_site)
-        block = sites if sites <= 2 * worthwhile else max(block, worthwhile)
+        # Half of that is the better trade with a large L2, which then holds most of the block.
+        fewest = ceil_div(worthwhile, 2) if l2 >= 1 << 20 else worthwhile
+        block = sites if sites <= 2 * fewest else max(block, fewest)
     plane = scheme.rows.sites * scheme.cols.sites
     if block < plane < 2 * block:  # two halves would each be small, and load their border twice
         block = plane

@@ -4,11 +4,11 @@ from itertools import product
 
 from ...geometry import Axis, ceil_div
 from .direct import Direct, Loop, Taps
-from .machine import Machine
+from .machine import LINE, Machine
 from .native.records import Packing, Product, Side, Stage
 from .patches import Walk
 from .problem import Problem
-from .scheme import Pixel, Slab, Tiling
+from .scheme import Cost, Pixel, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
 
@@ -80,6 +80,12 @@ class KernelRows(Direct):
 
     def slabs(self) -> list[Slab]:
         return [Slab(1, self.problem.c)]
+
+    def cost(self, slab: Slab) -> Cost:
+        """In channels_last, a lone group makes its own pass over the lines that it shares with others."""
+        p, cost = self.problem, super().cost(slab)
+        lines = sum(self.pixels(side is p.x) for side in p.sides if p.groups > 1 and side.group < LINE)
+        return cost._replace(site_cycles=cost.site_cycles + 16 * lines)
 
     def layouts(self, slab: Slab) -> list[Pixel | None]:
         pitch = slab.width * self.problem.item

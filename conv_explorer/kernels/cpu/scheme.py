@@ -158,10 +158,10 @@ class Scheme(ABC):
 
     def row_cycles(self, width: int, terms: int) -> float:
         """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""
-        cycles = 0.0
+        cycles, per_load = 0.0, max(self.lanes * self.problem.item / 32, 1)  # caches give 2 x 32 bytes
         for _, copies, vectors, real in self.panels(width):
             count = copies * ceil_div(real, vectors * self.lanes)
-            loads = (vectors if self.lanewise else 1) + vectors / self.machine.tile_rows(vectors)
+            loads = (vectors * per_load if self.lanewise else 1) + vectors / self.machine.tile_rows(vectors)
             cycles += count * (terms * max(vectors, loads) / 2 + 4 + vectors)
         return cycles
 

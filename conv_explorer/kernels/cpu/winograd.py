@@ -7,6 +7,7 @@ only the cells of x of that parity. The phases share y.
 
 from collections.abc import Iterator
 from itertools import product
+from math import gcd
 from typing import NamedTuple
 
 from ...geometry import ceil_div
@@ -63,22 +64,20 @@ class Winograd(Scheme):
         return slab.groups * self.problem.depth * round_up(slab.width, self.lanes) * self.problem.item
 
     def cost(self, slab: Slab) -> Cost:
-        p, vector = self.problem, self.lanes * self.problem.item
-        size, cycles = 0, []
+        p, size, cycles = self.problem, 0, []
         for strides, channels in zip(p.sides, (p.depth, slab.width), strict=True):
             pixel, on_x = self.pixel(slab.groups, channels, True), strides is p.x
             points = self.points if on_x else self.y_points
             size += pixel.pitch * (points + self.pixels(on_x))
-            cycles.append(
-                self.move_cycles(strides, pixel, slab.groups, channels) + 4 * points * pixel.pitch / vector
-            )
+            vectors = pixel.pitch / self.vector_for(slab.groups * pixel.group)
+            cycles.append(self.move_cycles(strides, pixel, slab.groups, channels) + 4 * points * vectors)
         per_point = (
             p.c * self.row_cycles(slab.width, 48) / 48
             if p.correlating
             else self.row_cycles(slab.width, p.depth)
         )
         plane = self.plane(slab)
-        packing = plane * (0.8 * p.taps / p.item + 4 * self.points / vector)
+        packing = plane * (0.8 * p.taps / p.item + 4 * self.points / self.vector_for(plane))
         return Cost(
             self.points * plane,
             packing,
@@ -103,7 +102,7 @@ class Winograd(Scheme):
             point_pitches.append(point_pitch)
         weight_transforms = [
             Transform(
-                self.leaf(phase.left.w, phase.right.w, outward=p.correlating),
+                self.leaf(phase.left.w, phase.right.w, plane, outward=p.correlating),
                 taps + (phase.row * p.cols.kernel + phase.col) * pitch,
                 self.rows.stride * p.cols.kernel * pitch,
                 self.cols.stride * pitch,
@@ -122,12 +121,16 @@ class Winograd(Scheme):
             sums_size=self.points * pitch,
         )
 
-    def leaf(self, left: Matrix, right: Matrix, outward: bool, adding: bool = False) -> int:
+    def vector_for(self, size: int) -> int:
+        """The bytes of a transform's vectors, which may span several narrow groups."""
+        return gcd(size, self.machine.vector_bytes)
+
+    def leaf(self, left: Matrix, right: Matrix, size: int, outward: bool, adding: bool = False) -> int:
         if outward:
             left, right = transposed(left), transposed(right)
-        return transform(
-            self.problem.item, self.lanes, left=left, right=right, adding=adding, checking=outward
-        )
+        item = self.problem.item
+        lanes = self.vector_for(size) // item
+        return transform(item, lanes, left=left, right=right, adding=adding, checking=outward)
 
     def with_transforms(
         self,
@@ -147,6 +150,7 @@ class Winograd(Scheme):
             Transform(
                 self.leaf(
                     *((phase.left.x, phase.right.x) if on_x else (phase.left.y, phase.right.y)),
+                    groups * pixel.group,
                     outward=outward,
                     adding=outward and (on_x or p.bias is not None),
                 ),
@@ -230,7 +234,7 @@ def _tiled(w: Walk) -> Walk:
     if taps == 1:
         return w
     tiles = [points - taps + 1 for points in POINTS if 1 < points - taps + 1 <= LARGEST_TILE]
-    return min((w._replace(tile=tile) for tile in tiles), key=lambda t: t.sites * (t.tile + taps - 1))
+    return min((w._replace(tile=tile) for tile in tiles), key=lambda t: t.all_sites * (t.tile + taps - 1))
 
 
 def _phases(w: Walk) -> Iterator[tuple[int, Matrices]]:
