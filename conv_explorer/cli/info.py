@@ -69,7 +69,7 @@ def _cpu() -> str:
 
     cpu = machine()
     vectors = f"{cpu.registers} vector registers of {8 * cpu.vector_bytes} bits"
-    return f"{cpu.name}, {vectors}, L1 {cpu.l1 >> 10} KiB, L2 {cpu.l2 >> 10} KiB"
+    return f"{cpu.name}, {vectors}, L2 {cpu.l2 >> 10} KiB, L3 {cpu.l3 >> 10} KiB"
 
 
 def _features() -> str:

@@ -18,7 +18,7 @@ from .machine import LINE, Machine
 from .native.records import Packing, Product, Side, Stage
 from .patches import walk
 from .problem import Problem, Strides
-from .scheme import Cost, Panels, Pixel, Scheme, Slab, Tiling
+from .scheme import DEPTH, PARTIAL_SUM, Cost, Panels, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
 
@@ -93,10 +93,10 @@ class Direct(Scheme):
             return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
         return not p.scattering and all(_unpadded(w.axis, w.repeat) for w in (self.rows, self.cols))
 
-    def writes_lines(self, depth: int) -> bool:
+    def writes_lines(self) -> bool:
         p = self.problem
         in_lines = self.along(p, Slab(p.groups, p.width)) * p.item % LINE == 0
-        return in_lines and max(self.tap_counts) * p.c <= depth and self.usable(p.sides[1], True)
+        return in_lines and max(self.tap_counts) * p.c <= DEPTH and self.usable(p.sides[1], True)
 
     def cost(self, slab: Slab) -> Cost:
         p, width = self.problem, self.along(self.problem, slab)
@@ -169,9 +169,9 @@ class Direct(Scheme):
     def product(
         self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables
     ) -> Product:
-        p, depth = self.problem, self.machine.depth(kind.vectors)
+        p = self.problem
         if p.correlating:  # the terms are the rows here, and those of a tile should share a line of x
-            terms, depth = sorted(terms, key=lambda loop: -abs(loop.source)), depth // 2
+            terms = sorted(terms, key=lambda loop: -abs(loop.source))
         return Product(
             *self.microkernel(kind.vectors, p.taps * p.c if p.correlating else None),
             panels=tables.nest(
@@ -180,7 +180,7 @@ class Direct(Scheme):
             ),
             taps=tables.nest((0,), *((loop.steps, loop.source) for loop in terms)),
             weight_rows=tables.nest((0,), *((loop.steps, loop.packed) for loop in terms)),
-            depth=depth,
+            depth=PARTIAL_SUM if p.correlating else DEPTH,
             adding=p.scattering or p.bias is not None,
             width=kind.real,
         )

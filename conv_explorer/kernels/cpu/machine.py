@@ -14,7 +14,6 @@ class Machine(NamedTuple):
     name: str
     vector_bytes: int
     registers: int
-    l1: int
     l2: int
     l3: int
 
@@ -36,13 +35,6 @@ class Machine(NamedTuple):
         """
         return min(8, (self.registers - vectors - 1) // vectors)
 
-    def depth(self, vectors: int) -> int:
-        """How many terms a tile sums in one go.
-
-        That many rows of B fill half of L1. The cap keeps a serial float32 sum within 4e-6.
-        """
-        return min(256, self.l1 // 2 // (vectors * self.vector_bytes))
-
 
 def features() -> set[str]:
     listed = numba.config.CPU_FEATURES
@@ -62,8 +54,7 @@ def machine() -> Machine:
     else:
         vector_bytes, registers = 16, 16 if binding.get_process_triple().startswith("x86") else 32
     name = numba.config.CPU_NAME or binding.get_host_cpu_name()
-    caches = _cache_size(1, 32 << 10), _cache_size(2, 512 << 10), _cache_size(3, 32 << 20)
-    return Machine(name, vector_bytes, registers, *caches)
+    return Machine(name, vector_bytes, registers, _cache_size(2, 512 << 10), _cache_size(3, 32 << 20))
 
 
 def _cache_size(level: int, default: int) -> int:

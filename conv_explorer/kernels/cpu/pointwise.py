@@ -9,7 +9,7 @@ from .machine import LINE, Machine
 from .native.records import Product, Side, Stage
 from .patches import Walk
 from .problem import Problem, Strides
-from .scheme import Cost, Pixel, Scheme, Slab, Tiling
+from .scheme import DEPTH, Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased
 
 
@@ -34,9 +34,9 @@ class Pointwise(Scheme):
         self.vectors, self.uses_per_site = vectors, tile
         self.ragged = pixels % tile > 0  # then y goes through scratch
 
-    def writes_lines(self, depth: int) -> bool:
+    def writes_lines(self) -> bool:
         p = self.problem
-        return self.cols.tile * p.item % LINE == 0 and not self.ragged and p.c <= depth
+        return self.cols.tile * p.item % LINE == 0 and not self.ragged and p.c <= DEPTH
 
     def cost(self, slab: Slab) -> Cost:
         p, tile, rows = self.problem, self.cols.tile, self.tile_rows(self.vectors, slab.width)
@@ -64,7 +64,7 @@ class Pointwise(Scheme):
             panels=tables.add([(0, 0, weights)]),
             taps=tables.nest((0,), (p.c, x.lane_pitch)),
             weight_rows=tables.nest((0,), (p.c, p.item)),
-            depth=self.machine.depth(self.vectors),
+            depth=DEPTH,
             adding=p.bias is not None,
             width=self.cols.tile,
             planes=tables.nest((0,), (slab.width, y.lane_pitch)),

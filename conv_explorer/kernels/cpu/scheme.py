@@ -12,7 +12,10 @@ from .patches import Cut, Walk
 from .problem import Problem, Strides
 from .tables import Scratch, Tables, round_up, unaliased
 
-PARTIAL_SUM = 128  # terms that correlate sums in registers, roughly, before it adds to memory
+# Terms that a tile sums in registers before it adds to memory. More would take a float32 sum beyond 4e-6.
+# Fewer would keep the widest panels of weights in L1, which gains less than the extra stores cost.
+DEPTH = 256
+PARTIAL_SUM = 128  # the same for correlate, roughly
 
 
 class Slab(NamedTuple):
@@ -97,11 +100,10 @@ class Scheme(ABC):
         """
         p = self.problem
         large = not p.correlating and p.batch * p.sides[1].sample > self.machine.l3 // 2
-        depth = self.machine.depth(self.machine.panel_vectors)
-        return large and p.bias is None and self.writes_lines(depth)
+        return large and p.bias is None and self.writes_lines()
 
-    def writes_lines(self, depth: int) -> bool:
-        """Whether the products store whole lines into the tensor itself, after `depth` terms at most."""
+    def writes_lines(self) -> bool:
+        """Whether the products store whole lines into the tensor itself, after DEPTH terms at most."""
         return False
 
     def slabs(self) -> list[Slab]:

@@ -216,8 +216,7 @@ class Winograd(Scheme):
                     (count, 0, real * p.item, panel),
                 )
                 adding = p.primitive == "gather" and phase.first_point > 0
-                depth = min(self.machine.depth(vectors), LONGEST_SUM[p.primitive])
-                fields = (panels, channels, weight_rows, depth, adding, real)
+                fields = (panels, channels, weight_rows, LONGEST_SUM[p.primitive], adding, real)
                 products.append(Product(*self.microkernel(vectors), *fields, weights_ahead=ahead))
             offset += slab.groups * count * panel
         return packings, products

@@ -17,8 +17,8 @@ def test_every_algorithm_matches_the_reference_and_stays_inside_its_buffers():
 @pytest.mark.parametrize(
     "machine",
     [
-        Machine("512 bits", 64, 32, 48 << 10, 1 << 20, 32 << 20),
-        Machine("NEON", 16, 32, 64 << 10, 1 << 20, 8 << 20),
+        Machine("512 bits", 64, 32, 1 << 20, 32 << 20),
+        Machine("NEON", 16, 32, 1 << 20, 8 << 20),
     ],
     ids=lambda m: m.name,
 )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from ..machine import LINE
 from .memory import call, clear, length, record
 from .records import Corner, Mover, Packing, Word
 
@@ -16,6 +17,8 @@ step = register_jitable(_nrt=False, error_model="numpy")
 
 # As plain ints, Numba would compile each function once per value.
 INWARD, OUTWARD = np.array([1, 0])
+
+PLANES_AT_ONCE = 16
 
 BoxAxis = tuple[int, int, int]  # count, stride in scratch, stride in the tensor
 
@@ -53,6 +56,16 @@ def move(program: Any, inward: int, scratch: int, tensor: int, a: BoxAxis, b: Bo
         leaf = record(Mover, program.copies, length(program.copies) - 1).leaf
         if a[0] < 8 and a[0] < b[0]:  # one float at a time, in the longer loop
             a, b = b, a
+        elif abs(b[2]) < LINE <= abs(a[2]):  # a few planes at a time, or each float would miss the TLB
+            while a[0] > PLANES_AT_ONCE:
+                call_mover(leaf, inward, scratch, tensor, (PLANES_AT_ONCE, a[1], a[2]), b, c)
+                scratch, tensor = scratch + PLANES_AT_ONCE * a[1], tensor + PLANES_AT_ONCE * a[2]
+                a = (a[0] - PLANES_AT_ONCE, a[1], a[2])
+    call_mover(leaf, inward, scratch, tensor, a, b, c)
+
+
+@step
+def call_mover(leaf: int, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
     if inward:
         call(leaf, (scratch, tensor, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], c[2]))
     else:
