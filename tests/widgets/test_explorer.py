@@ -1,5 +1,6 @@
 import gc
 import re
+import sys
 import tracemalloc
 
 import ipywidgets
@@ -123,6 +124,8 @@ def test_200_changes_of_the_settings_do_not_grow_memory():
         for step in range(count):
             controls(explorer).pairs["stride"].fields[0].value = 1 + step % 3
             explorer.update(input_size=(4 + step % 10, 4 + step // 10))
+        # CPython's attribute cache holds on to the last 4,096 names that were built for getattr.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return tracemalloc.get_traced_memory()[0], widget_count()
 
@@ -132,7 +135,7 @@ def test_200_changes_of_the_settings_do_not_grow_memory():
     finally:
         tracemalloc.stop()
     assert later_widgets == widgets
-    assert later_memory - memory < 100_000  # a few cases with their scenes take this much
+    assert later_memory - memory < 20_000  # 100 bytes a change
 
 
 def test_closing_releases_every_widget():
