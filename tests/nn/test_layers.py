@@ -177,8 +177,9 @@ def test_one_warning_lists_the_layers_left_alone():
         "patched": patched,
         "busy": busy,
         "line": nn.Conv1d(1, 1, 1),
-        "scripted": torch.jit.script(nn.Conv2d(1, 1, 1)),
     }
+    if hasattr(torch.jit, "script"):  # torch 2.16 has none
+        layers["scripted"] = torch.jit.script(nn.Conv2d(1, 1, 1))
     with pytest.warns(UserWarning, match="own: Standardised has its own forward") as caught:
         model = ce.convert(nn.ModuleDict(layers))
     assert len(caught) == 1
