@@ -145,6 +145,11 @@ def never_compiled(function: AnyFunction) -> AnyFunction:
     return function
 
 
+def break_graph(reason: str) -> None:
+    """Only for code that is being compiled: before that, the compiler may not have been imported."""
+    torch._dynamo.graph_break(msg=reason)
+
+
 def run_while_compiling(function: AnyFunction) -> AnyFunction:
     """`torch.compiler.assume_constant_result`, likewise."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -24,6 +24,9 @@ def forward(
     check_rules(rules)
     if not pieces(rules):
         return tensors.forward(conv, input, weight, bias, options)
+    if torch.compiler.is_dynamo_compiling() and (private.is_transforming() or private.is_forward_mode()):
+        # There the compiler, by its version, fails on a Function or silently drops its derivatives.
+        private.break_graph("conv_explorer's rules can't be compiled under torch.func or forward mode")
     input, weight, bias = tensors.checked(OPERANDS, input, weight, bias)
     input = tensors.batched(input)
     inner, padded = _as_torch_takes_it(conv, input)

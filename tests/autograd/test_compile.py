@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import func, nn
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import conv_explorer as ce
@@ -154,14 +155,53 @@ def test_calls_on_arrays_are_left_out_of_compiled_code():
     assert [node for graph in graphs for node in graph.graph.nodes if node.op.startswith("call")] == []
 
 
-@pytest.mark.parametrize("rules", [None, DOUBLED], ids=["stock", "rules"])
-def test_transforms_inside_compiled_code_give_torchs_result(rules):
-    def per_sample(function):
-        return func.vmap(func.grad(lambda *operands: function(*operands).sin().sum(), 1), (0, None, None))
+def mapped(function):
+    return func.vmap(function, (0, None, None))
 
+
+def weight_gradient(function):
+    return func.grad(lambda *operands: function(*operands).sin().sum(), 1)
+
+
+TRANSFORMS = {
+    "grad": weight_gradient,
+    "vmap-of-grad": lambda function: mapped(weight_gradient(function)),
+    "grad-of-vmap": lambda function: weight_gradient(mapped(function)),
+}
+
+
+@pytest.mark.parametrize("rules", [None, DOUBLED], ids=["stock", "rules"])
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_transforms_inside_compiled_code_give_torchs_result(transform, rules):
     operands = [operand.detach() for operand in leaves(CONV)]
-    expected = per_sample(doubled_in_torch(CONV) if rules else theirs(CONV))(*operands)
-    assert_same(compiled(per_sample(ours(CONV, rules=rules)), fullgraph=not rules)(*operands), expected)
+    expected = transform(doubled_in_torch(CONV) if rules else theirs(CONV))(*operands)
+    assert_same(compiled(transform(ours(CONV, rules=rules)), fullgraph=not rules)(*operands), expected)
+
+
+def test_the_backward_of_a_compiled_vmap_follows_the_rules():
+    function = compiled(mapped(ours(CONV, rules=DOUBLED)), fullgraph=False)
+    assert_same(results(function, tensors(CONV)), results(doubled_in_torch(CONV), tensors(CONV)))
+
+
+def test_a_full_graph_says_why_it_refuses_rules_under_a_transform():
+    with pytest.raises(RuntimeError, match=r"rules can't be compiled under torch\.func"):
+        compiled(weight_gradient(ours(CONV, rules=DOUBLED)))(*leaves(CONV))
+
+
+def by_jvp(function, input, *others):
+    return func.jvp(lambda input: function(input, *others), (input,), (input.cos(),))[1]
+
+
+def by_dual(function, input, *others):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(input, input.cos()), *others)).tangent
+
+
+@pytest.mark.parametrize("tangent_of", [by_jvp, by_dual])
+def test_compiled_forward_mode_refuses_a_gradient_rule_too(tangent_of):
+    operands = [operand.detach() for operand in leaves(CONV)]
+    with pytest.raises(NotImplementedError, match="can't honour the grad_input rule"):
+        compiled(tangent_of, fullgraph=False)(ours(CONV, rules=DOUBLED), *operands)
 
 
 @pytest.mark.parametrize("rules", [None, DOUBLED], ids=["stock", "rules"])
@@ -237,6 +277,7 @@ def test_a_recorded_graph_refuses_operands_that_it_was_not_made_for():
             graph(*operands)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
 def test_jit_trace_is_refused():
     with (
         warnings.catch_warnings(action="ignore"),
