@@ -4,8 +4,9 @@ The public API is what `__all__` lists, here and in `grad`, `nn` and `recipes`. 
 first use, so importing the package compiles nothing and imports neither torch nor Numba.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from .interrupts import load as _load
 
 __version__ = "0.1.0"
 
@@ -54,10 +55,10 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
+        return _load(name)
     for home, names in _HOMES.items():
         if name in names:
-            globals()[name] = value = getattr(import_module(f"{__name__}.{home}"), name)
+            globals()[name] = value = getattr(_load(home), name)
             return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

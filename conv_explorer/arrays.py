@@ -1,7 +1,6 @@
 """The operators on NumPy arrays, and the choice of a backend."""
 
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
@@ -9,10 +8,11 @@ import numpy as np
 
 from .algebra import OPERATORS
 from .geometry import Convolution, Geometry, Shape, choice, recall
+from .interrupts import load
 from .limits import check_size
 
 BACKENDS = ("auto", "reference", "cpu", "cuda", "torch")
-ALGORITHMS = ("auto", "direct")
+ALGORITHMS = ("auto", "direct", "fastest")
 DTYPES = ("float16", "float32", "float64", "complex64", "complex128", "int64")
 _NATIVE_DTYPES = frozenset(map(np.dtype, DTYPES))
 
@@ -36,7 +36,7 @@ def kernels(backend: str) -> ModuleType:
     """The backend's module, for operands in host memory. See `kernels` for what it offers."""
     if backend == "torch":
         raise TypeError("backend='torch' takes tensors, but got NumPy arrays; use torch.from_numpy")
-    return import_module(f"{__package__}.kernels.{'cpu' if backend == 'auto' else backend}")
+    return load(f"kernels.{'cpu' if backend == 'auto' else backend}")
 
 
 def primitive(
@@ -107,6 +107,9 @@ def grad_bias(grad_output: np.ndarray, options: Options) -> np.ndarray:
 
 
 def check_dtypes(**operands: np.ndarray | None) -> None:
+    for name, array in operands.items():
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            raise TypeError(f"{name} has masked cells, which no sum here leaves out; pass {name}.filled(0)")
     dtypes = {array.dtype for array in operands.values() if array is not None}
     if len(dtypes) > 1 or dtypes.pop() not in _NATIVE_DTYPES:
         refuse_dtypes({name: array.dtype.name for name, array in operands.items() if array is not None})

@@ -1,13 +1,16 @@
 """The two operators, on NumPy arrays and on tensors."""
 
 import sys
+from collections.abc import Callable
+from functools import wraps
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from . import arrays
 from .geometry import Setting
+from .interrupts import load, preload
 
 if TYPE_CHECKING:
     from .autograd.rules import Rules
@@ -16,8 +19,27 @@ __all__ = ["conv2d", "conv_transpose2d"]
 
 # A NumPy array or a tensor. torch can't be named here: arrays must work without importing it.
 Operand = TypeVar("Operand", bound=Any)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def overridable(function: Function) -> Function:
+    """Hand a call to an argument that is no tensor but has `__torch_function__`, such as fx's Proxy."""
+
+    @wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except TypeError:
+            given = (*arguments, *keywords.values())
+            stand_ins = [a for a in given if hasattr(type(a), "__torch_function__") and _kind(a) is None]
+            if not stand_ins:
+                raise
+        return sys.modules["torch"].overrides.handle_torch_function(public, stand_ins, *arguments, **keywords)
+
+    return cast(Function, public)
+
+
+@overridable
 def conv2d(
     input: Operand,
     weight: Operand,
@@ -45,6 +67,7 @@ def conv2d(
     return _forward("conv2d", input, weight, bias, settings, backend, algorithm, rules)
 
 
+@overridable
 def conv_transpose2d(
     input: Operand,
     weight: Operand,
@@ -81,6 +104,7 @@ def _forward(
     rules: Any,
 ) -> Any:
     if rules is None and _kind(input) == "tensor":
+        preload("autograd.shortcut")
         import conv_explorer.autograd.shortcut as shortcut  # a microsecond quicker than the relative form
 
         output = shortcut.forward(op, input, weight, bias, (*settings, backend, algorithm))
@@ -95,6 +119,7 @@ def _forward(
         return host.forward(conv, input, weight, bias, options)
     if _kind(input) != "tensor":
         raise TypeError("rules change what autograd does, so they need tensors, but got arrays")
+    preload("autograd.ruled")
     import conv_explorer.autograd.ruled as ruled
 
     return ruled.forward(conv, input, weight, bias, options, rules)
@@ -113,14 +138,13 @@ def host_of(*, bias: object = None, **operands: object) -> ModuleType:
             return uncompiled
         return arrays
     if kind == "tensor":
+        preload("autograd.tensors")
         import conv_explorer.autograd.tensors as tensors
 
         return tensors
     if kind == "device array":
         arrays.kernels("cuda").load()  # or the error that says why it can't be
-        from . import device_arrays
-
-        return device_arrays
+        return load("device_arrays")
     found = ", ".join(f"{name} is of type {type(operand).__name__}" for name, operand in operands.items())
     raise TypeError(f"the operands must be all NumPy arrays or all tensors (or all CUDA arrays), but {found}")
 
@@ -131,6 +155,6 @@ def _kind(operand: object) -> str | None:
         return "tensor"
     if isinstance(operand, np.ndarray):
         return "array"
-    # The CUDA simulator's arrays have only Numba's mark.
-    on_device = hasattr(operand, "__cuda_array_interface__") or hasattr(operand, "__cuda_ndarray__")
-    return "device array" if on_device else None
+    # Some objects answer to any attribute. The CUDA simulator's arrays have only Numba's mark.
+    has_interface = isinstance(getattr(operand, "__cuda_array_interface__", None), dict)
+    return "device array" if has_interface or getattr(operand, "__cuda_ndarray__", None) is True else None

@@ -6,13 +6,14 @@ The settings are those of the forward call. On tensors, the results are differen
 from collections.abc import Sequence
 
 from .arrays import parse_options
-from .functional import Operand, host_of
+from .functional import Operand, host_of, overridable
 from .geometry import Setting
 from .geometry.settings import shape
 
 __all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
 
 
+@overridable
 def conv2d_input(
     input_size: Sequence[int],
     weight: Operand,
@@ -38,6 +39,7 @@ def conv2d_input(
     return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
 
 
+@overridable
 def conv2d_weight(
     input: Operand,
     weight_size: Sequence[int],
@@ -64,6 +66,7 @@ def conv2d_weight(
     return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
 
 
+@overridable
 def conv_transpose2d_input(
     input_size: Sequence[int],
     weight: Operand,
@@ -91,6 +94,7 @@ def conv_transpose2d_input(
     return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
 
 
+@overridable
 def conv_transpose2d_weight(
     input: Operand,
     weight_size: Sequence[int],
@@ -121,6 +125,7 @@ def conv_transpose2d_weight(
     return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
 
 
+@overridable
 def bias(grad_output: Operand, *, backend: str = "auto") -> Operand:
     """grad_bias of either operator: (N, C, H, W) or (C, H, W) summed to (C,).
 

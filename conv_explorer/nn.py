@@ -32,15 +32,9 @@ class _Layer(torch.nn.Module):
         self.backend, self.algorithm, self.rules = backend, algorithm, rules
 
     def _run(self, function: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Any:
-        keywords.update(backend=self.backend, algorithm=self.algorithm, rules=self.rules)
-        if not isinstance(arguments[0], torch.fx.Proxy):
-            return function(*arguments, **keywords)
-        # torch.fx records the call as one node. It can hold rules only as an attribute of the model.
-        tracer: Any = arguments[0].tracer
-        if self.rules is not None:
-            path = f"{tracer.path_of_module(self)}.rules".lstrip(".")
-            keywords["rules"] = tracer.create_proxy("get_attr", path, (), {})
-        return tracer.create_proxy("call_function", function, arguments, keywords)
+        return function(
+            *arguments, **keywords, backend=self.backend, algorithm=self.algorithm, rules=self.rules
+        )
 
     def extra_repr(self) -> str:
         options = {"backend": self.backend, "algorithm": self.algorithm, "rules": self.rules}

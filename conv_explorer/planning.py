@@ -62,13 +62,13 @@ def plan(
 
     No convolution is computed. The choice depends on the CPU, and may change between releases.
 
-    >>> layer = plan(np.empty((8, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32), padding=1)
-    >>> layer["grad_weight"].algorithm
-    'Winograd F(4x4, 3x3)'
+    >>> input, weight = np.empty((8, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32)
+    >>> [plan(input, weight, algorithm=name)["grad_weight"].algorithm for name in ("auto", "fastest")]
+    ['direct', 'Winograd F(4x4, 3x3)']
     """
     host_of(input=input, weight=weight)
     conv = resolve(op, input.shape, weight.shape, **settings)
-    exact = parse_options("cpu", algorithm).algorithm == "direct"
+    parse_options("cpu", algorithm)
     dtype = str(input.dtype).removeprefix("torch.")
     if "float" not in dtype or not conv.input_shape[0]:
         raise ValueError(
@@ -97,7 +97,7 @@ def plan(
             for shape in (*pair, geometry.result_shape(primitive, *pair))
         )
         problem = describe(primitive, item, pair, (a, b, out), geometry, None)
-        passes[result] = _pass(primitive, choices(problem, machine(), threads, exact))
+        passes[result] = _pass(primitive, choices(problem, machine(), threads, algorithm))
     return passes
 
 

@@ -15,25 +15,29 @@ def algorithms(input, weight, **settings):
 
 
 def test_each_kind_of_layer_gets_its_algorithm():
-    assert algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1) == ["Winograd F(4x4, 3x3)"] * 3
-    assert algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1, algorithm="direct") == ["direct"] * 3
+    assert (
+        algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1, algorithm="fastest")
+        == ["Winograd F(4x4, 3x3)"] * 3
+    )
+    assert algorithms((8, 128, 28, 28), (128, 128, 3, 3), padding=1) == ["direct"] * 3
     assert algorithms((8, 64, 28, 28), (64, 1, 11, 11), groups=64) == ["direct across groups"] * 3
     assert algorithms((8, 64, 28, 28), (64, 1, 3, 3), padding=1, groups=64) == ["direct along rows"] * 3
     assert algorithms((8, 3, 99, 99), (64, 3, 7, 7), stride=2)[1] == "direct along kernel rows"
 
 
 def test_a_plan_says_why_the_others_lost():
-    plan = ce.plan(torch.empty(8, 128, 28, 28), torch.empty(128, 128, 3, 3), padding=1, threads=2)
+    plan = ce.plan(torch.empty(8, 128, 28, 28), torch.empty(128, 128, 3, 3), algorithm="fastest", threads=2)
     assert plan["output"].rejected["direct"] > 1.5
     assert plan["output"].threads == 2
     assert "not direct: estimated" in repr(plan)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
-def test_scratch_memory_does_not_grow_with_the_batch(threads):
+@pytest.mark.parametrize("algorithm", ["auto", "fastest"])
+def test_scratch_memory_does_not_grow_with_the_batch(threads, algorithm):
     for layer in layers.load():
         input, weight = shaped(1000 * layer.input[0], *layer.input[1:]), shaped(*layer.weight)
-        plan = ce.plan(input, weight, op=layer.op, threads=threads, **layer.settings)
+        plan = ce.plan(input, weight, op=layer.op, threads=threads, algorithm=algorithm, **layer.settings)
         largest = max(chosen.scratch_bytes for chosen in plan.values())
         assert largest < 64e6 + 6 * 4 * weight.size, layer.name
 

@@ -33,7 +33,7 @@ def run(task: "Task", first: Tensor, second: Tensor, bias: Tensor | None) -> Ten
     if started is None:
         return None
     program, addresses, out = started
-    if run_one(program, addresses, (first, second, bias, out), threads):
+    if run_one(program, addresses, threads):
         return run(_exact(task), first, second, bias)
     return out
 
@@ -43,7 +43,7 @@ def run_pair(one: Call, other: Call) -> tuple[Tensor | None, Tensor | None]:
     a, b = _start(*one, None, threads), _start(*other, None, threads)
     if a is None or b is None:
         return None, None
-    poisoned = run_both((a[0], b[0]), (a[1], b[1]), (one, other, a, b), threads)
+    poisoned = run_both((a[0], b[0]), (a[1], b[1]), threads)
     return (
         run(_exact(one[0]), *one[1:], None) if poisoned[0] else a[2],
         run(_exact(other[0]), *other[1:], None) if poisoned[1] else b[2],
@@ -51,7 +51,7 @@ def run_pair(one: Call, other: Call) -> tuple[Tensor | None, Tensor | None]:
 
 
 def _exact(task: "Task") -> "Task":
-    return task._replace(options=task.options._replace(algorithm="direct"))
+    return task._replace(options=task.options._replace(algorithm=cpu.UNSMEARED))
 
 
 def _start(

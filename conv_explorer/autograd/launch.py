@@ -1,7 +1,6 @@
 """Running a backend's kernels on real tensors. Nothing here is differentiable."""
 
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from ..arrays import Options, kernels
 from ..geometry import Geometry, Shape
+from ..interrupts import load
 from ..limits import check_size
 from . import private
 
@@ -83,7 +83,7 @@ def channel_sum(y: Tensor, backend: str) -> Tensor:
 
 @cache
 def _tuned() -> ModuleType:
-    return import_module(f"{__package__}.cpu")
+    return load("autograd.cpu")
 
 
 def _device_kernels(tensor: Tensor, backend: str) -> ModuleType:
@@ -97,7 +97,7 @@ def _device_kernels(tensor: Tensor, backend: str) -> ModuleType:
             f"backend={backend!r} runs on the CPU, but the operands are on {tensor.device}; "
             "move them there, or pass backend='auto'"
         )
-    return import_module(f"{__package__}.cuda")
+    return load("autograd.cuda")
 
 
 class _Memory:

@@ -75,6 +75,15 @@ class Rules:
         maker, arguments = self._origin or (Rules, tuple(getattr(self, name) for name in (*PIECES, "needs")))
         return restore, (FORMAT, maker, arguments)
 
+    def __fx_create_arg__(self, tracer: Any) -> Any:
+        """A graph of torch.fx can hold rules only as an attribute of its root, or of one of its layers."""
+        for path, module in tracer.root.named_modules():
+            for name, value in vars(module).items():
+                if value is self:
+                    return tracer.create_node("get_attr", f"{path}.{name}".lstrip("."), (), {})
+        setattr(tracer.root, tracer.get_fresh_qualname("_rules"), self)
+        return self.__fx_create_arg__(tracer)
+
     def __repr__(self) -> str:
         if self._origin is None:
             return f"Rules({', '.join(f'{name}={_brief(rule)}' for name, rule in pieces(self).items())})"

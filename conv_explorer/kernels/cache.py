@@ -12,10 +12,11 @@ import hashlib
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import numba
@@ -23,12 +24,26 @@ import platformdirs
 from numba.core import caching, ccallback, compiler, compiler_lock, serialize
 
 from ..files import replacing
+from ..interrupts import uninterrupted
 
 PACKAGE = Path(__file__).parent.parent
+Result = TypeVar("Result")
 
-# Decorates a function that memoises compiled code. Without it, two threads could each make a copy, and
-# the one that is dropped would be freed while in use.
-one_at_a_time = compiler_lock.global_compiler_lock
+
+def compiled_once(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`functools.cache` for what native code points to.
+
+    Two threads must not each make a copy, since the one that is dropped would be freed while in use. And
+    Numba does not survive an interrupt in the middle of a compilation.
+    """
+    remembered = cache(function)
+
+    @cache
+    def once(*arguments: Any, **keywords: Any) -> Result:
+        with uninterrupted(), compiler_lock.global_compiler_lock:
+            return remembered(*arguments, **keywords)
+
+    return once
 
 
 def cache_folder() -> Path:
@@ -93,6 +108,7 @@ def cached_jit(function: Any, backend: str, **options: Any) -> Any:
     """`numba.njit(nogil=True)` with this cache. `backend` names the sources that it depends on."""
     dispatcher = numba.njit(nogil=True, **options)(function)
     dispatcher._cache = _Cache(backend, function.__qualname__)
+    dispatcher._compile_for_args = uninterrupted()(dispatcher._compile_for_args)
     return dispatcher
 
 

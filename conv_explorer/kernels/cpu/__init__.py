@@ -9,7 +9,7 @@ from ...geometry import Geometry, Shape
 from .. import reference
 from . import sums
 from .machine import machine
-from .planner import choices
+from .planner import UNSMEARED, choices
 from .problem import describe
 from .program import Program, assemble
 from .running import run_one
@@ -41,8 +41,8 @@ def run(
         return
     bias_address = 0 if bias is None else _address(bias)
     addresses = bias_address, _address(first), _address(second), _address(out)
-    if run_one(program, addresses, (first, second, out, bias), threads):
-        run(primitive, first, second, out, geometry, bias, "direct", threads)
+    if run_one(program, addresses, threads):
+        run(primitive, first, second, out, geometry, bias, UNSMEARED, threads)
 
 
 def _address(array: np.ndarray) -> int:
@@ -71,5 +71,5 @@ def program_for(
     threads: int,
 ) -> Program | None:
     problem = describe(primitive, item, shapes, strides, geometry, bias_stride)
-    found = choices(problem, machine(), threads, exact=algorithm == "direct")
+    found = choices(problem, machine(), threads, algorithm)
     return assemble(found[0]) if found else None

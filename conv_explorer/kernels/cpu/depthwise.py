@@ -4,16 +4,16 @@ A site is a few whole rows. A strided scatter runs as one gather per phase, as i
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from ...geometry import ceil_div
+from ..cache import compiled_once
 from .machine import Machine
 from .native import along_pixels, along_rows
 from .native.bands import Layout, Pattern
 from .native.records import Band, Packing, Product, Stage, Transform
-from .native.transforms import transform
 from .patches import Walk
 from .problem import Problem
 from .scatters import phase_taps, phase_window
@@ -53,7 +53,6 @@ class Depthwise(Scheme):
         self.axes, self.phased = (problem.rows, problem.cols), problem.scattering
         repeats = [axis.stride if self.phased else 1 for axis in self.axes]
         p = problem.exchanged(*map(phase_window, self.axes)) if self.phased else problem
-        self.smears = p.correlating  # x is multiplied by the masked cells of y
         across = Walk(p.cols, 1, 1, p.cols.stride, p.cols.dilation, p.cols.y_size, repeats[1])
         steps = ceil_div(p.cols.y_size, repeats[1])
         super().__init__(p, machine, across, across, channels or steps)
@@ -80,6 +79,11 @@ class Depthwise(Scheme):
         self.uses_per_site = PARTIAL_SUM * self.flushes if p.correlating else tall * self.steps
         self.patterns = self.pattern(0, tall), self.pattern(1, repeats[1])
         self.taps = problem.taps
+
+    @property
+    def smears(self) -> bool:
+        """In correlate, x is multiplied by the masked cells of y."""
+        return self.problem.correlating or super().smears
 
     def pattern(self, index: int, count: int) -> Pattern:
         """For `count` positions of the result along an axis, counted from the corner of their window."""
@@ -122,9 +126,9 @@ class Depthwise(Scheme):
         leaf: Callable[..., int],
         panels: int,
         packings: list[Packing],
-        finish: Transform,
+        transforms: list[Transform],
     ) -> Stage:
-        """The stage around a leaf. `finish` is for correlate, and ends its sums."""
+        """The stage around a leaf. `transforms` follow the weights' packing, or end correlate's sums."""
         p, (rows, cols) = self.problem, self.patterns
         columns = np.arange(self.steps * self.lanes * cols.x_step + cols.reads[-1])
         inside = (columns >= p.cols.padding) & (columns < p.cols.padding + p.cols.x_size)
@@ -152,7 +156,7 @@ class Depthwise(Scheme):
             )
             for strides in p.sides
         )
-        return tables.stage(x, y, packings, [product], [finish] * p.correlating)._replace(by_bands=True)
+        return tables.stage(x, y, packings, [product], transforms)._replace(by_bands=True)
 
     @property
     def corner(self) -> int:
@@ -186,7 +190,8 @@ class AlongRows(Depthwise):
         loops = [(cols.kernel, p.item, p.w.col), (rows.kernel, cols.kernel * p.item, p.w.row)]
         packing = tables.packing(weights, 0, [*loops, (slab.groups, self.taps * p.item, p.w.group)])
         finish = Transform(along_rows.add_lanes(p.item, self.lanes), weights, 0, 0, sums, 0, 0, size)
-        stage = self.banded(slab, tiling, tables, scratch, leaf, panels, [packing], finish)
+        transforms = [finish] * p.correlating + self.checks(weights, size)
+        stage = self.banded(slab, tiling, tables, scratch, leaf, panels, [packing], transforms)
         return stage._replace(sums=sums, sums_size=size * self.lanes)
 
 
@@ -223,15 +228,13 @@ class AlongPixels(Depthwise):
         packings = [tables.packing(*last, box)]
         if copies > 1:
             packings.append(tables.packing(weights, 0, [*box, (copies - 1, pitch, self.lanes * p.w.group)]))
-        same = ((1.0,),)
-        check = transform(p.item, self.lanes, left=same, right=same, adding=False, checking=True)
-        finish = Transform(check, weights, 0, 0, weights, 0, 0, copies * pitch)
+        checks = self.checks(weights, copies * pitch)
         panels = tables.add([(self.corner, 0, weights)])
-        stage = self.banded(slab, tiling, tables, scratch, leaf, panels, packings, finish)
-        return stage._replace(sums=weights, sums_size=copies * pitch)
+        stage = self.banded(slab, tiling, tables, scratch, leaf, panels, packings, checks)
+        return stage._replace(sums=weights, sums_size=copies * pitch, dirty=weights + copies * pitch)
 
 
-@cache
+@compiled_once
 def _zeros(bits: int) -> np.ndarray:
     """Shared by all plans, which would otherwise each keep a row of the tensor's size."""
     return np.zeros(1 << bits, np.uint8)

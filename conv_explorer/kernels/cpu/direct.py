@@ -13,7 +13,6 @@ narrowly grouped layers, across groups ("lanewise").
 from math import prod
 from typing import NamedTuple
 
-from ...geometry import Axis, x_position
 from .machine import LINE, Machine
 from .native.records import Packing, Product, Side, Stage
 from .patches import walk
@@ -91,7 +90,7 @@ class Direct(Scheme):
             return False
         if strides is p.y:
             return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
-        return not p.scattering and all(_unpadded(w.axis, w.repeat) for w in (self.rows, self.cols))
+        return not p.scattering and self.unpadded
 
     def writes_lines(self) -> bool:
         p = self.problem
@@ -124,7 +123,7 @@ class Direct(Scheme):
             pixels.append(pixel or Pixel(strides.col, strides.group, strides.channel))
         packings, products = self.products(slab, weights, self.taps(*sides), pixels, tables)
         dirty = scratch.size if self.along(p, slab) % self.lanes else 0
-        stage = tables.stage(sides[0], sides[1], packings, products)
+        stage = tables.stage(sides[0], sides[1], packings, products, self.checks(weights, size))
         return stage._replace(zeroed=p.scattering, dirty=dirty, sums=weights, sums_size=size)
 
     def taps(self, source: Side, other: Side) -> list[Taps]:
@@ -184,10 +183,6 @@ class Direct(Scheme):
             adding=p.scattering or p.bias is not None,
             width=kind.real,
         )
-
-
-def _unpadded(axis: Axis, repeat: int) -> bool:
-    return axis.padding <= 0 and x_position(axis, (axis.y_size - 1) // repeat, axis.kernel - 1) < axis.x_size
 
 
 def _packed(loops: list[Loop], row: int, start: int) -> tuple[list[Loop], int]:

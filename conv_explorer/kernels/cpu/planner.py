@@ -14,6 +14,8 @@ from .scatters import KernelRows, Phases
 from .scheme import Cost, Scheme, Slab, Tiling
 from .winograd import Winograd
 
+# Beside the public algorithms: the one for a second run, after the first has smeared a NaN or an Inf.
+UNSMEARED = "unsmeared"
 # For all workers together: for blocks, and again for packed weights beyond a few copies of them.
 MEMORY = 24 << 20
 LAUNCH_CYCLES = 15_000  # waking a team takes about 5 microseconds
@@ -30,14 +32,14 @@ class Choice(NamedTuple):
     cycles: float
 
 
-def choices(problem: Problem, machine: Machine, threads: int, exact: bool) -> list[Choice]:
-    """The best way to run each algorithm that applies, the cheapest first. If `exact`, none smears."""
+def choices(problem: Problem, machine: Machine, threads: int, algorithm: str) -> list[Choice]:
+    """The best way to run each scheme that applies and that `algorithm` allows, the cheapest first."""
     views = [problem]
     if problem.rows.stride == problem.cols.stride == 1:
         views.append(problem.mirrored())
     found = []
     for view in views:
-        for scheme in _schemes(view, machine, exact):
+        for scheme in _schemes(view, machine, algorithm):
             options = [option for slab in scheme.slabs() for option in _divisions(scheme, slab, threads)]
             if options:
                 found.append(min(options, key=_cycles)._replace(mirrored=view is not problem))
@@ -48,7 +50,7 @@ def _cycles(choice: Choice) -> float:
     return choice.cycles
 
 
-def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
+def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
     narrow_groups = p.groups > 1 and p.width * p.item < machine.vector_bytes
     directions = (False, True) if narrow_groups else (False,)
     schemes: list[Scheme] = [Direct(p, machine, lanewise) for lanewise in directions]
@@ -59,9 +61,9 @@ def _schemes(p: Problem, machine: Machine, exact: bool) -> list[Scheme]:
     if Pointwise.applies(p):
         schemes += [Pointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
     schemes += [kind(p, machine) for kind in (AlongRows, AlongPixels) if kind.applies(p, machine)]
-    if Winograd.applies(p):
+    if algorithm == "fastest" and Winograd.applies(p):
         schemes.append(Winograd(p, machine))
-    return [scheme for scheme in schemes if not (exact and scheme.smears)]
+    return [scheme for scheme in schemes if not (algorithm == UNSMEARED and scheme.smears)]
 
 
 def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:

@@ -41,6 +41,7 @@ class Problem(NamedTuple):
     y: Strides
     w: WeightStrides
     bias: tuple[int, int] | None  # strides of a group and of a channel
+    swapped: bool = False  # whether x and y have each other's roles, so that the padding is made up
 
     @property
     def scattering(self) -> bool:
@@ -97,7 +98,7 @@ class Problem(NamedTuple):
         w = self.w._replace(m=self.w.c, c=self.w.m)
         return self._replace(
             primitive=primitive, c=self.m, m=self.c, rows=rows, cols=cols, x=self.y, y=self.x, w=w
-        )
+        )._replace(swapped=not self.swapped)
 
 
 def describe(

@@ -1,6 +1,5 @@
 """Turning the planner's choice into the tables that the driver runs."""
 
-from functools import cache
 from itertools import pairwise
 from math import isqrt
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...geometry import ceil_div
-from ..cache import one_at_a_time
+from ..cache import compiled_once
 from .machine import LINE, Machine
 from .native import driver, movers, records
 from .native.prefetch import LONGEST_RANGE, QUEUE_HEADER
@@ -29,7 +28,6 @@ class Program(NamedTuple):
     tables: Tables
 
 
-@one_at_a_time
 def assemble(choice: Choice) -> Program:
     scheme, tables, tiling = choice.scheme, Tables(), tile(choice)
     p, (source, other) = scheme.problem, scheme.problem.sides
@@ -107,7 +105,7 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
     return list(pairwise(unit // len(starts) * per_sample + starts[unit % len(starts)] for unit in firsts))
 
 
-@cache
+@compiled_once
 def _movers(item: int, machine: Machine) -> tuple[Tables, list[int]]:
     """The last fields of a Program, and the tables that keep them alive."""
     tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item

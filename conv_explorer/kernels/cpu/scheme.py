@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import NamedTuple
 
-from ...geometry import ceil_div
+from ...geometry import ceil_div, x_position
 from .machine import LINE, Machine
 from .native.microkernel import multiply
-from .native.records import Side, Stage
+from .native.records import Side, Stage, Transform
+from .native.transforms import check
 from .patches import Cut, Walk
 from .problem import Problem, Strides
 from .tables import Scratch, Tables, round_up, unaliased
@@ -77,7 +78,6 @@ class Scheme(ABC):
 
     name: str
     lanewise = False  # whether vectors run across groups, rather than along one group's channels
-    smears = False  # whether a NaN or an Inf can reach cells whose sum doesn't hold it
     uses_per_site = 1  # how often a site uses each packed weight
 
     def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, width: int) -> None:
@@ -91,6 +91,31 @@ class Scheme(ABC):
 
     @abstractmethod
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage: ...
+
+    @property
+    def smears(self) -> bool:
+        """Whether a NaN or an Inf can reach cells whose sum doesn't hold it. The stage must then notice it.
+
+        With x and y swapped, the zeros around y are no terms, but they are multiplied like any padding.
+        """
+        p = self.problem
+        return p.swapped and not p.scattering and not self.unpadded
+
+    @property
+    def unpadded(self) -> bool:
+        """Whether every window lies inside x."""
+        return all(
+            a.padding <= 0 and x_position(a, (a.y_size - 1) // w.repeat, a.kernel - 1) < a.x_size
+            for w in (self.rows, self.cols)
+            for a in [w.axis]
+        )
+
+    def checks(self, start: int, size: int) -> list[Transform]:
+        """For a scheme that smears: a look at the packed weights, or at correlate's sums, for NaN and Inf."""
+        if not self.smears:
+            return []
+        item = self.problem.item
+        return [Transform(check(item, self.machine.vector_bytes // item), start, 0, 0, start, 0, 0, size)]
 
     @property
     def streaming(self) -> bool:

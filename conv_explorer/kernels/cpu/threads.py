@@ -2,19 +2,21 @@
 
 In a model the kernels run between torch's operators, whose OpenMP workers spin for a while after each
 one. Threads of our own would lose a core to each of them, so on tensors the work goes to those very
-workers. Elsewhere it goes to a pool.
+workers. Elsewhere threads are started for the call. Either way, fork and join are one native call, so an
+interrupt can't leave a thread at work.
 """
 
 import ctypes
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+
+from .native.team import fork_and_join
 
 PF_FORKNOEXEC = 0x40  # Linux's flag on a process that was forked and has not called exec
 
@@ -33,7 +35,6 @@ _forked = _was_forked()
 def _after_fork() -> None:
     global _forked
     _forked = True
-    _pool.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -43,11 +44,6 @@ if hasattr(os, "register_at_fork"):
 def default_threads() -> int:
     """The thread count for NumPy arrays: `NUMBA_NUM_THREADS`, or else the cores that we may use."""
     return 1 if _forked else int(numba.config.NUMBA_NUM_THREADS)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="conv_explorer")
 
 
 @cache
@@ -75,19 +71,5 @@ def launch(entry: Any, frame: Any, workers: int, team: int | None) -> None:
     parallel = _openmp(host.__file__) if team and host and not _forked else None
     if parallel:
         parallel(entry.address, address, team, 0)  # a smaller team would make libgomp end threads
-        return
-
-    def work(frame: Any = frame) -> None:
-        entry.ctypes(ctypes.addressof(frame))
-
-    helpers = []
-    try:
-        try:
-            for _ in range(workers - 1):
-                helpers.append(_pool().submit(work))
-        except RuntimeError:
-            pass  # no more threads can start, as at interpreter exit: this one does their share
-        work()
-    finally:
-        # Even after an interrupt, no helper may still be writing when the buffers are released.
-        wait([helper for helper in helpers if not helper.cancel()])
+    else:
+        fork_and_join(entry.address, address, workers)

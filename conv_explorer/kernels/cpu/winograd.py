@@ -21,7 +21,7 @@ from .scheme import Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased
 from .toomcook import LARGEST_TILE, POINTS, Matrices, matrices, transposed
 
-# Below this, the transforms cost more than they save, and small integer examples stay exact.
+# Below this, the transforms cost more than they save.
 FEWEST_CHANNELS = 8
 # The way back from the points magnifies a sum's rounding error: most on the way to x, about eightfold.
 LONGEST_SUM = {"gather": 128, "correlate": 128, "scatter": 48}
@@ -40,7 +40,9 @@ class Phase(NamedTuple):
 
 
 class Winograd(Scheme):
-    smears = True
+    @property
+    def smears(self) -> bool:
+        return True
 
     @staticmethod
     def applies(p: Problem) -> bool:

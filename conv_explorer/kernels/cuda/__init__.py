@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...geometry import Geometry
+from ...interrupts import uninterrupted
 from .availability import require
 
 
@@ -28,6 +29,7 @@ class Modules(NamedTuple):
 
 
 @cache
+@uninterrupted()
 def load() -> Modules:
     """The modules that need `numba.cuda`, or the one error that says why the kernels can't run."""
     require()

@@ -13,6 +13,7 @@ from typing import Any
 import numba
 from numba import cuda, types
 
+from ...interrupts import uninterrupted
 from . import memory, simulation
 from .language import SIMULATED, Kernel
 from .views import Queue, View
@@ -63,6 +64,7 @@ def _type_of(value: Any, pointers: bool) -> Any:
 
 
 @cache
+@uninterrupted()
 def _compiled(kernel: Kernel, signature: tuple[Any, ...]) -> Any:
     return cuda.jit(signature, max_registers=MAX_REGISTERS)(kernel)
 

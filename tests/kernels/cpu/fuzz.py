@@ -1,12 +1,13 @@
 """Every algorithm, with any division of the work, against the reference kernels, between guard cells.
 
-Operands are small integers, so a direct algorithm must be exact. Run more cases with
+Operands are small integers, so a direct algorithm must be exact. Some hold NaN and Inf. Run more cases with
 `python -m tests.kernels.cpu.fuzz COUNT SEED`.
 """
 
 import random
 import sys
 from collections import Counter
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -81,14 +82,28 @@ def guarded(shape, order, dtype, fill, steps=(1, 1, 1, 1)):
     return array[tuple(slice(None, None, step) for step in steps)], buffer
 
 
-def random_operand(rng, values, shape, order, dtype):
+def random_operand(rng, values, shape, order, dtype, spoilt):
     odd = rng.random() < 0.25
     steps = [rng.choice((1, 1, 2, -1)) if odd else 1 for _ in shape]
     array, _ = guarded(
         shape, rng.sample(order, 4) if odd and rng.random() < 0.5 else order, dtype, np.nan, steps
     )
     array[...] = values.integers(-3, 4, shape)
+    for _ in range(spoilt):  # mostly at the edges, which are next to zeros that are no terms
+        cell = tuple(rng.choice((0, size - 1, rng.randrange(size))) for size in shape)
+        array[cell] = rng.choice((np.nan, np.inf, -np.inf))
     return np.broadcast_to(array[:, :1, :, :1], shape) if rng.random() < 0.03 else array
+
+
+def meets_padding(primitive, first, second, out, geometry):
+    """The cells in whose window a NaN or an Inf lies on the padding of x. They may be NaN, as in torch."""
+    if primitive == "scatter":
+        return False
+    bad, inside = ~np.isfinite(second), np.empty(out.shape)
+    reference.run(primitive, np.ones(first.shape), bad.astype(float), inside, geometry)
+    if primitive == "gather":
+        return inside < bad.sum((1, 2, 3))[:, None, None]
+    return inside < bad.sum((0, 2, 3))[:, None, None, None]
 
 
 def run(count, seed, dtypes=("float32", "float64"), variety=2):
@@ -96,12 +111,8 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
     rng, values, seen, buffers = random.Random(seed), np.random.default_rng(seed), Counter(), []
     chosen, machine = [], cpu.machine
 
-    def choose_at_random(problem, machine, threads, exact):
-        found = [
-            c
-            for c in planner.choices(problem, machine, threads, exact)
-            if winograd or "direct" in c.scheme.name
-        ]
+    def choose_at_random(problem, machine, threads, algorithm):
+        found = planner.choices(problem, machine, threads, algorithm)
         in_place = [c for c in found if isinstance(c.scheme, depthwise.Depthwise)]
         choice = rng.choice(in_place if in_place and rng.random() < 0.5 else found)
         if rng.random() < 0.7:
@@ -155,29 +166,39 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
                 "w": (groups * m, c, rows.kernel, cols.kernel),
             }
             order = rng.choice(([0, 1, 2, 3], [0, 2, 3, 1]))
-            first, second = (random_operand(rng, values, shapes[side], order, dtype) for side in sides[:2])
+            spoilt = rng.choice([(0, 0)] * 5 + [(1, 0), (0, 1), (0, 3), (2, 2)])
+            first, second = (
+                random_operand(rng, values, shapes[side], order, dtype, cells)
+                for side, cells in zip(sides, spoilt, strict=False)
+            )
             out, around = guarded(shapes[sides.result], order, dtype, MARK)
             bias = None
             if primitive != "correlate" and rng.random() < 0.5:
                 bias = values.integers(-3, 4, 2 * out.shape[1]).astype(dtype)[:: rng.choice((1, 2, -1))][
                     : out.shape[1]
                 ]
+                if any(spoilt) and rng.random() < 0.3:
+                    bias[-1] = rng.choice((np.nan, np.inf))
             expected, before = np.empty_like(out), (first.copy(), second.copy())
             reference.run(primitive, first, second, expected, geometry, bias)
             chosen.clear(), buffers.clear()
-            cpu.run(primitive, first, second, out, geometry, bias, "auto", rng.choice((1, 1, 1, 2, 3)))
+            algorithm = "fastest" if winograd else rng.choice(("auto", "direct"))
+            cpu.run(primitive, first, second, out, geometry, bias, algorithm, rng.choice((1, 1, 1, 2, 3)))
 
             name = chosen[0].scheme.name.split(" F(")[0]
             case = (primitive, dtype, geometry, shapes, first.strides, second.strides, name, chosen[0][1:])
-            assert len(chosen) == 1, f"a NaN came from outside the operands: {case}"
-            scale = max(np.abs(expected).max(), 9)
+            assert len(chosen) <= 1 + any(spoilt), f"a NaN came from outside the operands: {case}"
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=9)
             tolerance = scale * {"float32": 1e-5, "float64": 1e-12}[dtype] if name == "Winograd" else 0
-            assert np.abs(out - expected).max() <= tolerance, case
+            right = np.isclose(out, expected, rtol=0, atol=tolerance, equal_nan=True)
+            if any(spoilt):
+                right |= np.isnan(out) & meets_padding(primitive, first, second, out, geometry)
+            assert right.all(), case
             assert (around[:GUARD] == MARK).all() and (around[-GUARD:] == MARK).all(), (
                 f"wrote outside out: {case}"
             )
             assert all((guard == 0xFF).all() for guard in buffers[0]), f"wrote outside scratch: {case}"
-            assert np.array_equal(first, before[0]) and np.array_equal(second, before[1]), case
+            assert all(map(partial(np.array_equal, equal_nan=True), (first, second), before)), case
             seen[name, primitive] += 1
     return seen
 

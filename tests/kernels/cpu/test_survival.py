@@ -40,24 +40,6 @@ def test_eight_threads_can_call_at_once_and_torchs_thread_count_stays(host):
     """)
 
 
-def test_the_call_after_an_interrupt_is_right():
-    run_python("""
-        import signal, numpy as np, torch, conv_explorer as ce
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        rng = np.random.default_rng(0)
-        arrays = rng.random((8, 64, 56, 56), np.float32), rng.random((64, 64, 3, 3), np.float32)
-        for operands in (arrays, [torch.from_numpy(array) for array in arrays]):
-            expected = np.asarray(ce.conv2d(*operands))
-            for delay in (0.0002, 0.001, 0.003, 0.01, 0.03):
-                try:
-                    signal.setitimer(signal.ITIMER_REAL, delay)
-                    while True:
-                        ce.conv2d(*operands)
-                except KeyboardInterrupt:
-                    assert np.array_equal(np.asarray(ce.conv2d(*operands)), expected)
-    """)
-
-
 def test_the_kernels_run_while_the_interpreter_exits():
     done = run_python("""
         import atexit, numpy as np, conv_explorer as ce

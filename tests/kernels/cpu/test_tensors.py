@@ -31,7 +31,7 @@ def as_tensors(operands):
 
 def by_autograd(case, tensors):
     leaves = [tensors[name].detach().requires_grad_() for name in ("input", "weight")]
-    output = getattr(ce, case.op)(*leaves, **case.settings)
+    output = getattr(ce, case.op)(*leaves, **case.settings, algorithm="fastest")
     grad_input, grad_weight = torch.autograd.grad(output, leaves, tensors["grad_output"])
     return {"output": output.detach(), "grad_input": grad_input, "grad_weight": grad_weight}
 
@@ -48,7 +48,7 @@ def threads(request):
 def test_side_by_side_the_gradients_have_the_bits_that_each_has_alone(name, threads, monkeypatch):
     case, buffers = CASES[name], []
     tensors = as_tensors(make_operands(case, "float32"))
-    alone = our_results(case, tensors)
+    alone = our_results(case, tensors, algorithm="fastest")
     assert_results(case, tensors, alone)
 
     def guarded_workspace(size):
@@ -75,8 +75,6 @@ def test_a_nan_in_either_gradient_or_in_both_is_not_smeared(name, operand):
     operands[operand][1, 0, 2, 2] = np.nan
     expected = torch_results(case, operands)
     for key, result in by_autograd(case, as_tensors(operands)).items():
-        if (operand, key) == ("weight", "grad_input"):  # at the border it meets zeros that are no terms
-            result, expected[key] = result[..., 2:-2, 2:-2], expected[key][..., 2:-2, 2:-2]
         np.testing.assert_allclose(result, expected[key], atol=1e-3, equal_nan=True, err_msg=key)
 
 

@@ -30,7 +30,7 @@ DATA = {
 
 
 def plan_of(case, operands):
-    return ce.plan(operands["input"], operands["weight"], op=case.op, **case.settings)
+    return ce.plan(operands["input"], operands["weight"], op=case.op, **case.settings, algorithm="fastest")
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -40,7 +40,7 @@ def test_winograd_keeps_the_float32_tolerance(name, data):
     operands = make_operands(case, "float32")
     operands |= {key: change(operands[key]) for key, change in DATA[data].items()}
     assert any("Winograd" in chosen.algorithm for chosen in plan_of(case, operands).values())
-    assert_results(case, operands, our_results(case, operands))
+    assert_results(case, operands, our_results(case, operands, algorithm="fastest"))
 
 
 @pytest.mark.parametrize("channels", [1, 16])
@@ -104,21 +104,23 @@ UNPADDED = [
     Case("conv2d", (2, 64, 18, 18), (64, 64, 3, 3), {"stride": 2}),
     Case("conv2d", (2, 3, 20, 21), (16, 3, 7, 7), {"stride": 2}),
     Case("conv2d", (2, 20, 12, 13), (20, 1, 3, 3), {"stride": 2, "groups": 20}, layout="channels_last"),
+    Case("conv2d", (2, 48, 30, 35), (48, 1, 3, 3), {"groups": 48}),
     Case("conv2d", (2, 40, 9, 9), (2, 40, 3, 3)),
     Case("conv_transpose2d", (2, 64, 8, 8), (64, 64, 4, 4), {"stride": 2}),
 ]
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize("operand", ["input", "grad_output"])
+@pytest.mark.parametrize("algorithm", ["auto", "fastest"])
+@pytest.mark.parametrize("operand", ["input", "weight", "grad_output"])
 @pytest.mark.parametrize("case", UNPADDED, ids=lambda case: str(case.weight))
-def test_a_nan_or_inf_reaches_exactly_the_cells_whose_sum_holds_it(case, operand, poison):
+def test_a_nan_or_inf_reaches_exactly_the_cells_whose_sum_holds_it(case, operand, algorithm, poison):
     operands = make_operands(case, "float32")
     operands["weight"][0] = 0  # a zero must not hide it
-    operands[operand][1, 0, 3, 4] = poison
+    operands[operand][1, 0, 0, -1] = operands[operand][1, 0, 2, 1] = poison
     expected = torch_results(case, operands)
     assert not all(np.isfinite(result).all() for result in expected.values())
-    for name, result in our_results(case, operands).items():
+    for name, result in our_results(case, operands, algorithm=algorithm).items():
         np.testing.assert_allclose(result, expected[name], atol=1e-3, equal_nan=True, err_msg=name)
 
 
@@ -131,10 +133,11 @@ def test_the_direct_algorithm_is_exact_on_small_integers():
 
 
 @pytest.mark.parametrize("name", ["large plane", "strided 3x3"])
-def test_every_run_gives_the_same_bits(name):
+@pytest.mark.parametrize("algorithm", ["auto", "fastest"])
+def test_every_run_gives_the_same_bits(name, algorithm):
     case = WINOGRAD[name]
     operands = make_operands(case, "float32")
-    first, *others = (our_results(case, operands) for _ in range(6))
+    first, *others = (our_results(case, operands, algorithm=algorithm) for _ in range(6))
     assert all(np.array_equal(first[key], other[key]) for other in others for key in first)
 
 
@@ -205,10 +208,11 @@ def test_a_nan_does_not_wrap_around_the_edge_of_a_row(column, operand, stride, l
 
 
 @pytest.mark.parametrize("name", WINOGRAD)
-def test_constant_operands_whose_rounding_errors_never_cancel(name):
+@pytest.mark.parametrize("algorithm", ["auto", "fastest"])
+def test_constant_operands_whose_rounding_errors_never_cancel(name, algorithm):
     case = WINOGRAD[name]
     values = {"input": 0.1, "weight": 0.3, "bias": 0.0, "grad_output": 0.7}
     operands = {
         key: np.full_like(array, values[key]) for key, array in make_operands(case, "float32").items()
     }
-    assert_results(case, operands, our_results(case, operands))
+    assert_results(case, operands, our_results(case, operands, algorithm=algorithm))

@@ -158,13 +158,10 @@ def correlate_along_rows(
 @leaf
 def add_lanes(
     v: Vectors, target: Value, _r: Value, _c: Value, source: Value, _s: Value, _t: Value, size: Value
-) -> Value:
-    """Fill `size` bytes with the sum of one vector per float. It is called as a `transform` that checks."""
-    poison = Register(v.constant(0))
+) -> None:
+    """Fill `size` bytes with the sum of one vector per float. It is called as a `transform`."""
     with v.loop(size, step=v.item) as at:
         vector, half = v.load(source + at * v.lanes), v.lanes
-        poison.value = v.fma(vector, 0.0, poison.value)
         while half := half // 2:
             vector = v.shuffle(vector, vector, range(half)) + v.shuffle(vector, vector, range(half, 2 * half))
         v.store(target + at, vector)
-    return v.has_nan(poison.value)

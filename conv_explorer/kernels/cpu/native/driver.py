@@ -8,14 +8,13 @@ and for correlate both sides are loaded, and the products add up in the place of
 differs between algorithms is all in the plan: see `records`.
 """
 
-from functools import cache
 from typing import Any
 
 from numba import types
 
-from ...cache import cached_cfunc
+from ...cache import cached_cfunc, compiled_once
 from ..machine import LINE
-from .memory import call, clear, length, put, read, record, take_ticket
+from .memory import add_atomically, call, clear, length, put, read, record
 from .prefetch import queue_patch, reset_queue
 from .products import multiply_block
 from .records import (
@@ -160,11 +159,11 @@ def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: boo
     source, result = record(Side, stage.source, 0), record(Side, stage.other, 0)
     tensor, out = word(frame, source.operand) + task.source, word(frame, result.operand) + task.other
     bias = record(Frame, frame, 0).bias
+    poisoned = 0
     if not packed:
         weights = word(frame, program.weights_operand) + task.weights
         move_weights(program, INWARD, stage.packings, scratch, weights)
-        run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
-    poisoned = 0
+        poisoned = run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
     for block in range(block_count(program, task)):
         first, stop = block_range(program, task, block)
         if not loaded:
@@ -220,13 +219,13 @@ def part(frame: int, program: Any, index: int) -> int:
 def take_tasks(frame: int) -> None:
     """Take tasks until none is left. Which thread runs a task makes no difference to the result."""
     program = record(Program, record(Frame, frame, 0).program, 0)
-    worker = take_ticket(frame, ARRIVED)
+    worker = add_atomically(frame, ARRIVED, 1)
     if worker >= program.workers:
         return
     scratch = record(Frame, frame, 0).scratch + worker * program.scratch_size
     tasks, previous = length(program.tasks), -1
     while True:
-        index = take_ticket(frame, TAKEN)
+        index = add_atomically(frame, TAKEN, 1)
         if index >= tasks:
             return
         task, last = record(Task, program.tasks, index), record(Task, program.tasks, max(previous, 0))
@@ -243,9 +242,9 @@ def take_tasks(frame: int) -> None:
         else:
             poisoned = apply_weights(frame, program, task, scratch, packed, loaded)
         if poisoned:
-            take_ticket(frame, POISONED)
+            add_atomically(frame, POISONED, 1)
         previous = index
-        if take_ticket(frame, DONE) == tasks - 1:
+        if add_atomically(frame, DONE, 1) == tasks - 1:
             for other in range(1, program.parts):
                 call(
                     program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size)
@@ -255,13 +254,13 @@ def take_tasks(frame: int) -> None:
 def work(frame: int) -> None:
     """With a partner, every other thread starts there, and goes on to the other call when done."""
     partner = record(Frame, frame, 0).partner
-    if partner and take_ticket(frame, STARTED) % 2:
+    if partner and add_atomically(frame, STARTED, 1) % 2:
         frame, partner = partner, frame
     take_tasks(frame)
     if partner:
         take_tasks(partner)
 
 
-@cache
+@compiled_once
 def entry() -> Any:
     return cached_cfunc(work, types.void(types.int64), "cpu", "driver")

@@ -62,13 +62,13 @@ def put(typing: Any, table: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def take_ticket(typing: Any, counters: Any, index: Any) -> Any:
-    """Add 1 to `counters[index]` atomically, and return what it was."""
+def add_atomically(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add to `counters[index]`, and return what it was."""
 
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, raw: Any) -> Any:
-        return builder.atomic_rmw("add", _word(builder, raw[0], raw[1]), WORD(1), "seq_cst")
+        return builder.atomic_rmw("add", _word(builder, raw[0], raw[1]), raw[2], "seq_cst")
 
-    return types.int64(types.int64, types.int64), lower
+    return types.int64(types.int64, types.int64, types.int64), lower
 
 
 @intrinsic

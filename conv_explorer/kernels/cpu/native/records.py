@@ -183,7 +183,7 @@ class Frame(NamedTuple):
     workers_arrived: int
     tasks_taken: int
     tasks_done: int
-    poisoned: int  # whether Winograd met a NaN or an Inf
+    poisoned: int  # whether a scheme that smears met a NaN or an Inf
     threads_started: int
     partner: int  # the Frame of a call that runs beside this one, or 0
     program: int

@@ -1,4 +1,4 @@
-"""The leaf that takes a tile to Winograd's points and back."""
+"""The leaves that take a tile to Winograd's points and back, and that notice a NaN or an Inf."""
 
 from .vectors import Register, Value, Vectors, leaf
 
@@ -43,6 +43,18 @@ def transform(
             if checking:
                 poison.value = v.fma(sum(values[1:], values[0]), 0.0, poison.value)
     return v.has_nan(poison.value) if checking else None
+
+
+@leaf
+def check(
+    v: Vectors, start: Value, _r: Value, _c: Value, _: Value, _s: Value, _t: Value, size: Value
+) -> Value:
+    """Not 0 if `size` bytes hold a NaN or an Inf. It is called as a `transform` that changes nothing."""
+    poison = Register(v.constant(0))
+    with v.loop(size, step=v.bytes) as at:
+        floats = v.keep(v.load(start + at), (size - at).at_most(v.bytes), v.item)
+        poison.value = v.fma(floats, 0.0, poison.value)
+    return v.has_nan(poison.value)
 
 
 def _apply(v: Vectors, matrix: Matrix, vectors: list[Value]) -> list[Value]:

@@ -7,7 +7,7 @@ Addresses and strides are integers that count bytes.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import wraps
 from inspect import Parameter, signature
 from typing import Any
 
@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...cache import cached_cfunc
+from ...cache import cached_cfunc, compiled_once
 
 WORD, INDEX = ir.IntType(64), ir.IntType(32)
 LEAF_ARGUMENTS = 12  # every leaf has one signature, so that the driver can call any by its address
@@ -187,9 +187,10 @@ class Vectors:
         low, high = self.concatenate(parts[: len(parts) // 2]), self.concatenate(parts[len(parts) // 2 :])
         return self.shuffle(low, high, range(2 * low.raw.type.count))
 
-    def keep(self, vector: Value, count: Value) -> Value:
-        """`vector` with zeros in place of all but its first `count` lanes."""
-        return self._wrap(self.builder.select(self._first_lanes(count), vector.raw, self.constant(0).raw))
+    def keep(self, vector: Value, count: Value, unit: int = 1) -> Value:
+        """`vector` with zeros in place of all but its first `count / unit` lanes."""
+        kept = self._first_lanes(count, unit)
+        return self._wrap(self.builder.select(kept, vector.raw, self.constant(0).raw))
 
     def _first_lanes(self, count: Value, unit: int = 1) -> Any:
         """Which lanes are among the first `count / unit`."""
@@ -237,7 +238,7 @@ def leaf(write: Callable[..., Value | None]) -> Callable[..., int]:
     """
     count = sum(p.kind is Parameter.POSITIONAL_OR_KEYWORD for p in signature(write).parameters.values()) - 1
 
-    @cache
+    @compiled_once
     def compiled(item: int, lanes: int, **variant: Any) -> Any:
         @intrinsic
         def body(typing: Any, arguments: Any) -> Any:
