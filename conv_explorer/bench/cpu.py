@@ -18,6 +18,7 @@ from .layers import Layer, load
 from .timing import alternate, columns
 
 FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
+ALGORITHMS = ("auto", "fastest")
 TOLERANCE = 1e-5
 
 
@@ -30,10 +31,12 @@ def operands(layer: Layer, memory_format: str = "contiguous") -> list[Tensor]:
     ]
 
 
-def passes(library: Any, layer: Layer, tensors: Sequence[Tensor]) -> Callable[[], tuple[Tensor, ...]]:
+def passes(
+    library: Any, layer: Layer, tensors: Sequence[Tensor], **options: str
+) -> Callable[[], tuple[Tensor, ...]]:
     """A job that runs all three passes through autograd, as training does."""
     input, weight = (tensor.detach().requires_grad_() for tensor in tensors[:2])
-    forward = partial(getattr(library, layer.op), input, weight, **layer.settings)
+    forward = partial(getattr(library, layer.op), input, weight, **layer.settings, **options)
 
     def job() -> tuple[Tensor, ...]:
         output = forward()
@@ -61,17 +64,21 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
         row: dict[str, Any] = {"name": layer.name, "family": layer.family}
         for name in FORMATS:
             tensors = operands(layer, name)
-            jobs = [passes(library, layer, tensors) for library in (functional, F)]
-            error = _verified(layer, jobs[0](), expected)
-            ours, theirs = alternate(jobs, seconds)
-            share = limit.seconds(layer.flops, layer.size) / ours
-            row[name] = {
-                "ours": ours,
-                "torch": theirs,
-                "speedup": theirs / ours,
-                "of_limit": share,
-                "error": error,
-            }
+            jobs = [passes(functional, layer, tensors, algorithm=algorithm) for algorithm in ALGORITHMS]
+            errors = [_verified(layer, job(), expected) for job in jobs]
+            *times, theirs = alternate([*jobs, passes(F, layer, tensors)], seconds)
+            least = limit.seconds(layer.flops, layer.size)
+            default, fastest = (
+                {
+                    "ours": ours,
+                    "torch": theirs,
+                    "speedup": theirs / ours,
+                    "of_limit": least / ours,
+                    "error": error,
+                }
+                for ours, error in zip(times, errors, strict=True)
+            )
+            row[name] = default | {"fastest": fastest}
         rows.append(row)
     summary = {name: _summary(rows, name) for name in FORMATS}
     return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
@@ -89,19 +96,23 @@ def _verified(layer: Layer, results: Sequence[Tensor], expected: Sequence[Tensor
 
 
 def _summary(rows: list[dict[str, Any]], name: str) -> dict[str, Any]:
-    worst = min(rows, key=lambda row: row[name]["speedup"])
-    mean = geometric_mean(row[name]["speedup"] for row in rows)
-    return {"geometric_mean": mean, "worst": worst[name]["speedup"], "worst_layer": worst["name"]}
+    def over(cells: list[dict[str, float]]) -> dict[str, Any]:
+        speedups = [cell["speedup"] for cell in cells]
+        worst, layer = min(zip(speedups, (row["name"] for row in rows), strict=True))
+        return {"geometric_mean": geometric_mean(speedups), "worst": worst, "worst_layer": layer}
+
+    return over([row[name] for row in rows]) | {"fastest": over([row[name]["fastest"] for row in rows])}
 
 
 def table(result: dict[str, Any]) -> str:
-    rows = [["", *(cell for name in FORMATS for cell in (name, "", "", ""))]]
-    rows.append(["layer", *("ours, ms", "torch, ms", "speed-up", "of limit") * len(FORMATS)])
+    rows = [["", *(cell for name in FORMATS for cell in (name, "", "", "", ""))]]
+    rows.append(["layer", *("ours, ms", "torch, ms", "speed-up", "of limit", "fastest") * len(FORMATS)])
     for row in result["layers"]:
         rows.append([row["name"]])
         for cell in (row[name] for name in FORMATS):
             times = (f"{cell[side] * 1e3:.2f}" for side in ("ours", "torch"))
             rows[-1] += [*times, f"{cell['speedup']:.2f}", f"{cell['of_limit']:.0%}"]
+            rows[-1].append(f"{cell['fastest']['speedup']:.2f}")
     limit = result["limits"]
     lines = [
         "{cpu}, {vector_bits}-bit vectors, {threads} threads, torch {torch}, Numba {numba}".format(**result),
@@ -113,4 +124,5 @@ def table(result: dict[str, Any]) -> str:
     for name, summary in result["summary"].items():
         text = "{geometric_mean:.2f} times torch's speed in geometric mean; worst {worst:.2f} ({worst_layer})"
         lines.append(f"{name}: {text.format(**summary)}")
+        lines.append(f'  with algorithm="fastest": {text.format(**summary["fastest"])}')
     return "\n".join(lines)

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 from ..geometry import Convolution, Shape, resolve
 from ..geometry.settings import shape
+from ..limits import memory_limit
 
 STANDARD = Path(__file__).with_name("layers.json")
 ODD = Path(__file__).with_name("odd_layers.json")  # the same families, with odd sizes and channel counts
 SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding")
+# A ResNet layer at a batch of 256 has 2e11. Its results in torch's float64 would take minutes beyond this.
+MOST_FLOPS = 5e12
+BYTES_PER_CELL = 64  # of the three tensors: operands, results and errors, in float32 and in float64
 
 
 class Layer(NamedTuple):
@@ -36,6 +40,21 @@ class Layer(NamedTuple):
         """The bytes that three float32 passes must read or write."""
         return 3 * 4 * (prod(self.input) + prod(self.weight) + prod(self.convolution.output_shape))
 
+    def check_size(self, batches: int = 1) -> None:
+        """Refuse a layer that can't be timed at so many times its batch."""
+        unfolded = 8 * self.flops // (6 * self.weight[0])  # one group's windows, by torch in float64
+        needed, limit = BYTES_PER_CELL * batches * self.size // 12 + unfolded, memory_limit()
+        if batches * self.flops > MOST_FLOPS:
+            raise ValueError(
+                f"{self.name} is too large: it takes {batches * self.flops:.1e} operations, "
+                f"and the limit is {MOST_FLOPS:.0e}"
+            )
+        if needed > limit:
+            raise ValueError(
+                f"{self.name} is too large: timing and verifying it takes about {needed / 2**30:,.1f} GiB, "
+                f"and this process may use {limit / 2**30:,.1f} GiB"
+            )
+
 
 def load(path: str | Path = STANDARD) -> list[Layer]:
     """Read a JSON list of objects with `input`, `weight` and, if wanted, `name`, `op` and settings."""
@@ -54,7 +73,9 @@ def _layer(row: Any, label: str, path: str | Path) -> Layer:
         raise ValueError(f"{label} of {path} needs 'input' and 'weight', and may have only {sorted(known)}")
     try:
         layer = Layer(
-            str(row.get("name", label)),
+            str(row.get("name", label))
+            .encode(errors="backslashreplace")
+            .decode(),  # JSON has lone surrogates
             str(row.get("family", "")),
             row.get("op", "conv2d"),
             shape("input", row["input"]),

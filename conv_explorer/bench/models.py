@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..nn import convert
-from .cpu import FORMATS, setup
+from .cpu import ALGORITHMS, FORMATS, setup
 from .timing import alternate, columns
 
 
@@ -86,11 +86,10 @@ def run(seconds: float = 1.0, batch: int = 16, size: int = 224) -> dict[str, Any
         stock = MODELS[name]().to(memory_format=FORMATS[memory_format])  # type: ignore[call-overload]
         images = torch.randn(batch, 3, size, size).to(memory_format=FORMATS[memory_format])
         labels = torch.randint(1000, (batch,))
-        steps = [_step(model, images, labels) for model in (convert(copy.deepcopy(stock)), stock)]
-        ours, theirs = alternate(steps, 10 * seconds)
-        rows.append(
-            {"model": name, "format": memory_format, "ours": ours, "torch": theirs, "speedup": theirs / ours}
-        )
+        models = [*(convert(copy.deepcopy(stock), algorithm=algorithm) for algorithm in ALGORITHMS), stock]
+        *times, theirs = alternate([_step(model, images, labels) for model in models], 10 * seconds)
+        default, fastest = ({"ours": ours, "torch": theirs, "speedup": theirs / ours} for ours in times)
+        rows.append({"model": name, "format": memory_format, **default, "fastest": fastest})
     return {**setup(), "batch": batch, "size": size, "steps": rows}
 
 
@@ -100,6 +99,7 @@ def table(result: dict[str, Any]) -> str:
         "ours, ms",
         "torch, ms",
         "speed-up",
+        "fastest",
     ]
     rows = (
         [
@@ -107,6 +107,7 @@ def table(result: dict[str, Any]) -> str:
             f"{r['ours'] * 1e3:.0f}",
             f"{r['torch'] * 1e3:.0f}",
             f"{r['speedup']:.2f}",
+            f"{r['fastest']['speedup']:.2f}",
         ]
         for r in result["steps"]
     )

@@ -14,7 +14,6 @@ from ..functional import conv2d
 from .cpu import setup
 from .timing import alternate, columns
 
-# A strided Winograd layer, which compiles more leaves than any other kind.
 FIRST_CALL = """
 import time, torch, conv_explorer as ce
 input, weight = torch.randn(4, 64, 32, 32, requires_grad=True), torch.randn(128, 64, 3, 3, requires_grad=True)

@@ -1,4 +1,4 @@
-"""Time the kernels beside torch's.
+"""Time the kernels beside torch's, with the default algorithm and with "fastest".
 
 suites:
   layers    forward + grad_input + grad_weight of 24 layers, in both memory formats (the default)
@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import replacing
-from . import UsageError
+from . import UsageError, show
 
 MODULES = {"layers": "cpu", "odd": "cpu", "check": "checking"}
 SUITES = ("layers", "odd", "models", "scaling", "startup", "explorer", "check", "cuda")
@@ -36,7 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layers", type=Path, metavar="FILE", help="a JSON list of your own layers")
     parser.add_argument("--only", metavar="GLOB", help="only layers whose name or family matches")
     parser.add_argument("--threads", type=int, metavar="N", help="for both sides (default: torch's)")
-    parser.add_argument("--seconds", type=float, metavar="S", help="time per measurement (default: 1)")
+    parser.add_argument(
+        "--seconds", type=float, metavar="S", help="time per layer (default: 1), and ten times that per model"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures as JSON")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the layers, as .png or .svg")
 
@@ -57,7 +59,6 @@ def run(args: argparse.Namespace) -> int:
         torch.set_num_threads(args.threads)
     suite = import_module(f"conv_explorer.bench.{MODULES.get(args.suite, args.suite)}")
     result = suite.run(**options)
-    print(suite.table(result))
     if args.json:
         with replacing(args.json) as file:
             file.write(json.dumps({"format": 1, "suite": args.suite, **result}, indent=1).encode())
@@ -66,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
         with replacing(args.chart) as file:
             speedups(result).savefig(file, format=args.chart.suffix[1:].lower(), dpi=120)
+    show(suite.table(result))
     return 0
 
 
@@ -96,12 +98,14 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     if args.suite in takers["layers"]:
         try:
             found = layers.load(args.layers or (layers.ODD if args.suite == "odd" else layers.STANDARD))
+            pattern = args.only or "*"
+            options["layers"] = [
+                x for x in found if fnmatchcase(x.name, pattern) or fnmatchcase(x.family, pattern)
+            ]
+            for layer in options["layers"]:
+                layer.check_size(10 if args.suite == "scaling" else 1)
         except ValueError as error:
             raise UsageError(str(error)) from error
-        pattern = args.only or "*"
-        options["layers"] = [
-            x for x in found if fnmatchcase(x.name, pattern) or fnmatchcase(x.family, pattern)
-        ]
         if not options["layers"]:
             raise UsageError(f"no layer matches {pattern!r}; they are {', '.join(x.name for x in found)}")
     if args.suite == "cuda":

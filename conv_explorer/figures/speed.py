@@ -16,6 +16,10 @@ def speedups(result: dict[str, Any]) -> Figure:
         label = f"{name}: geometric mean {summary[name]['geometric_mean']:.2f}"
         bars = axes.barh(positions + shift, ratios - 1, 0.4, left=1, color=colour, label=label)
         axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
+        if "fastest" in summary[name]:
+            fastest = [layer[name]["fastest"]["speedup"] for layer in layers]
+            label = f'with algorithm="fastest": {summary[name]["fastest"]["geometric_mean"]:.2f}'
+            axes.plot(fastest, positions + shift, "|", color=colour, markeredgewidth=2, label=label)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")

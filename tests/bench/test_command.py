@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from PIL import Image
 
 from conv_explorer.bench import cpu, layers, models, scaling
 from conv_explorer.cli import bench, main
+from tests.support import run_python
 
 SMALL = [
     {"name": "a $x$ <b>", "input": [2, 3, 9, 8], "weight": [4, 3, 3, 3], "stride": 2},
@@ -33,8 +35,42 @@ def test_the_command_prints_a_table_and_writes_json_and_a_chart(small, tmp_path,
     mean = result["summary"]["contiguous"]["geometric_mean"]
     assert mean == pytest.approx((first["torch"] / first["ours"] * second["torch"] / second["ours"]) ** 0.5)
     assert result["threads"] == 1
+    assert first["fastest"]["speedup"] == first["torch"] / first["fastest"]["ours"]
     assert f"contiguous: {mean:.2f} times" in capfd.readouterr().out
     assert Image.open(chart).format == "PNG"
+
+
+def test_the_results_are_kept_when_stdout_cannot_encode_a_name(tmp_path):
+    (tmp_path / "layers.json").write_text(json.dumps([SMALL[0] | {"name": "卷积 \ud800"}]))
+    flags = [
+        "bench",
+        f"--layers={tmp_path / 'layers.json'}",
+        "--seconds=0",
+        f"--json={tmp_path / 'run.json'}",
+    ]
+    done = run_python(
+        f"from conv_explorer.cli import main; assert main({flags}) == 0", PYTHONIOENCODING="ascii"
+    )
+    assert json.loads((tmp_path / "run.json").read_text())["layers"][0]["name"].startswith("卷积")
+    assert "\\u5377" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        ({"input": [10**4, 512, 512, 512], "weight": [512, 512, 3, 3]}, "operations"),
+        ({"input": [1, 1, 5, 5], "weight": [1, 1, 3, 3], "padding": 10**5}, "GiB"),
+        ({"input": [1, 1, 2000, 2000], "weight": [1, 1, 400, 400]}, "GiB"),
+        ({"op": "conv_transpose2d", "input": [1, 1, 5, 5], "weight": [1, 1, 3, 3], "stride": 10**6}, "GiB"),
+    ],
+)
+def test_a_huge_layer_is_refused_before_any_timing(layer, cause, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(bench.subprocess, "call", None)
+    (tmp_path / "layers.json").write_text(json.dumps([SMALL[0], layer]))
+    with pytest.raises(SystemExit) as stop:
+        main(["bench", f"--layers={tmp_path / 'layers.json'}"])
+    assert stop.value.code == 2
+    assert re.search(f"layer 2 is too large.*{cause}", capsys.readouterr().err)
 
 
 def test_a_wrong_result_is_not_timed(small, monkeypatch):
