@@ -14,7 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from .case import SETTINGS, Case, as_arrays
-from .images import image_planes
+from .images import has_image_shape, image_planes
 
 _PARAMETERS = {
     "conv2d": ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
@@ -154,8 +154,20 @@ def capture(model: nn.Module, input: Any, loss: Callable[[Any], Any] | None) -> 
         raise TypeError(f"model must be a torch.nn.Module, but got {type(model).__name__}")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function of the model's output, but got {type(loss).__name__}")
+    kind = input.dtype.kind if isinstance(input, np.ndarray) else None
+    is_image = kind == "u" or isinstance(input, str | os.PathLike | Image.Image)
+    try:
+        return _capture(model, input, loss, is_image)
+    except (RuntimeError, ValueError):
+        # Other arrays may be what the model takes, whatever their shape. Only the model can tell.
+        if kind in ("b", "i", "f") and has_image_shape(input):
+            return _capture(model, input, loss, is_image=True)
+        raise
+
+
+def _capture(model: nn.Module, input: Any, loss: Callable[[Any], Any] | None, is_image: bool) -> Capture:
     with torch.inference_mode(False), torch.enable_grad():
-        arguments, notes = _arguments(model, input)
+        arguments, notes = _arguments(model, input, is_image)
         with _watched(model) as recorder:
             try:
                 with recorder:
@@ -180,11 +192,10 @@ def capture(model: nn.Module, input: Any, loss: Callable[[Any], Any] | None) -> 
     return Capture(calls, [*notes, f"{note} {value.item():.4g}."])
 
 
-def _arguments(model: nn.Module, input: Any) -> tuple[list[Any], list[str]]:
+def _arguments(model: nn.Module, input: Any, is_image: bool) -> tuple[list[Any], list[str]]:
     """Copies, since a model may change its input in place."""
-    is_pixels = isinstance(input, np.ndarray) and input.dtype.kind == "u"
     notes = []
-    if is_pixels or isinstance(input, str | os.PathLike | Image.Image):
+    if is_image:
         channels = next((m.in_channels for m in model.modules() if isinstance(m, _LAYERS)), 0) or 3
         planes, note = image_planes(input, channels)
         input, notes = planes[None], [note]

@@ -1,7 +1,12 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
 
+import conv_explorer as ce
 from conv_explorer.explanation import images
 from conv_explorer.explanation.images import image_planes
 
@@ -78,3 +83,90 @@ def test_a_file_that_cannot_be_used_gets_a_message_that_names_the_cause(tmp_path
     monkeypatch.setattr(images, "MOST_PIXELS", 4000)
     with pytest.raises(ValueError, match="too large: an image may have 4,000 pixels"):
         image_planes(path, 3)
+
+
+def seen_by(model, image):
+    return np.asarray(ce.explore_model(model, image).story.value("input"))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["?", "u1", "u2", ">u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
+)
+@pytest.mark.parametrize("layout", ["HWC", "CHW", "1HWC", "HW"])
+def test_an_array_of_any_dtype_and_layout_reaches_the_model(dtype, layout):
+    planes = np.random.default_rng(0).integers(0, 100, (3, 5, 6)).astype(dtype)
+    last = planes.transpose(1, 2, 0)
+    array = {"HWC": last, "CHW": planes, "1HWC": last[None], "HW": planes[0]}[layout]
+    white = 1 if dtype[0] in "?f" else 65535 if "u2" in dtype else 255
+    model = nn.Sequential(nn.BatchNorm2d(3, eps=1e-12), nn.Conv2d(3, 2, 3)).eval()  # which needs a batch
+    expected = (planes[[0, 0, 0]] if layout == "HW" else planes).astype(float) / white
+    assert np.allclose(seen_by(model, array), expected[None], rtol=1e-6, atol=0)
+
+
+def test_an_array_that_the_model_takes_is_not_read_as_an_image():
+    points = np.random.default_rng(0).integers(0, 100, (5, 6, 3))
+    model = nn.Sequential(nn.Unflatten(0, (5, 1)), nn.Conv2d(1, 2, 3))
+    assert np.array_equal(seen_by(model, points), points[:, None])
+
+
+def test_a_colour_array_becomes_grey_over_white():
+    planes, note = image_planes(np.dstack([COLOURS, GREY]).astype(np.uint16) * 257, 1)
+    assert np.allclose(planes, COLOURS @ [0.299, 0.587, 0.114] / 255 * GREY / 255 + 1 - GREY / 255, atol=1e-6)
+    assert "channels last" in note
+
+
+def write_tiff(path, row):
+    """By hand, because Pillow writes few of the sample formats that it reads."""
+    tags = {256: len(row), 257: 1, 258: 8 * row.itemsize, 262: 1, 273: 8, 279: row.nbytes}
+    tags[339] = " uif".index(row.dtype.kind)
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<I", 8 + row.nbytes)
+    path.write_bytes(header + row.tobytes() + struct.pack("<H", len(tags)) + table + bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "white", "note"),
+    [
+        ("f4", [-3, 239], 1, "with values from -3 to 239"),
+        ("f4", [0.5, np.nan, np.inf], 1, "with values from 0.5 to 0.5, NaN or infinite in 2 of its cells"),
+        ("f4", [np.nan], 1, "NaN or infinite in 1 of its cells"),
+        ("i1", [-51, 102], 255, "divided by 255, with values from -0.2 to 0.4"),
+        ("i2", [-13107, 0], 65535, "divided by 65,535, with values from -0.2 to 0"),
+        ("u2", [0, 13107], 65535, "divided by 65,535, with values from 0 to 0.2"),
+        ("i4", [-(2**31), 2**30], 2**31, "divided by 2,147,483,648, with values from -1 to 0.5"),
+        ("u4", [10**9, 4 * 10**9], 4e9, "divided by 4,000,000,000, with values from 0.25 to 1"),
+    ],
+)
+def test_the_note_tells_what_became_of_the_values(dtype, values, white, note, tmp_path):
+    write_tiff(tmp_path / "a.tif", row := np.array(values, "<" + dtype))
+    for source in (tmp_path / "a.tif", row[None]):
+        planes, said = image_planes(source, 1)
+        np.testing.assert_allclose(planes[0, 0], np.array(values) / white, rtol=1e-6)
+        assert said == f"The image is 1×1×{len(values)}, {note}, and not normalised."
+
+
+def test_a_dark_16_bit_pgm_stays_dark(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 1 1 65535 \x00\xff")
+    assert np.allclose(image_planes(tmp_path / "a.pgm", 1)[0], 255 / 65535)
+
+
+def test_a_16_bit_colour_png_says_that_it_lost_bits(tmp_path):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(b"\0" + struct.pack(">3H", 0, 13107, 65535))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND"))))
+    planes, note = image_planes(tmp_path / "a.png", 3)
+    assert np.allclose(planes.ravel(), [0, 0.2, 1]) and "cut from 16 bits to 8" in note
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (0, 7), (5, 6, 7), (2, 3, 6, 7)])
+def test_an_array_that_is_no_image_is_refused_with_its_shape(shape):
+    with pytest.raises(ValueError, match=r"an image is \(H, W\).* has shape"):
+        ce.explore_model(nn.Conv2d(3, 2, 1), np.zeros(shape, np.uint8))
+
+
+def test_an_opacity_beyond_1_is_refused():
+    with pytest.raises(ValueError, match="opacity, from 0 to 1, but it goes from 255"):
+        image_planes(np.full((5, 6, 4), 255.0), 3)
