@@ -194,6 +194,16 @@ class Convolution:
     def transposed(self) -> bool:
         return bool(self.settings[3])
 
+    def gpu_backends(self) -> dict[str, str]:
+        """The backends that a GPU may choose for this kind of convolution, each with the GPU's makers."""
+        rank = max(2, len(self.sizes[1]) - 2)  # torch runs 1-D as 2-D
+        if self.transposed:
+            fallback = {f"SlowTranspose{rank}d": "NVIDIA, AMD"}
+            return {"CudnnTranspose": "NVIDIA", "MiopenTranspose": "AMD", **fallback, "MpsTranspose": "Apple"}
+        slow = "Slow2d" if rank == 2 and max(self.settings[2]) == 1 else f"SlowDilated{rank}d"
+        fallback = dict.fromkeys([f"CudaDepthwise{rank}d", slow], "NVIDIA, AMD")
+        return {"Cudnn": "NVIDIA", "Miopen": "AMD", "MiopenDepthwise": "AMD", **fallback, "Mps": "Apple"}
+
     def choice(self) -> str:
         """Ask torch which backend it chooses. Nothing is computed."""
         with torch.inference_mode(False), torch.enable_grad():

@@ -11,10 +11,11 @@ from typing import Any, cast
 import torch
 from torch.autograd.graph import Node
 
-from . import calling, examples, names, nodes, private, tables
+from . import backends, calling, examples, names, nodes, private, tables, usage
 from .errors import NoDerivativeError, TorchChangedError
 from .sources import DERIVATIVE_TABLE, HANDWRITTEN_NODES, Source, python_source
 from .tables import Entry, Operator
+from .usage import Usage
 
 _HANDWRITTEN = {
     "AccumulateGrad": ("accumulate_grad.cpp", "adds the gradient that arrives to a leaf's `.grad`"),
@@ -44,6 +45,8 @@ class Backward:
     example: str | None = None  # the call that made that node, unless the user did
     parts: tuple["Backward", ...] = ()
     notes: tuple[str, ...] = ()
+    redirect: str | None = None  # why the name is not the one that was asked for
+    usage: Usage | None = None  # if the operator is itself a backward
 
     def noting(self, note: str) -> "Backward":
         return replace(self, notes=(note, *self.notes))
@@ -98,20 +101,47 @@ def _of_node_name(name: str) -> Backward | None:
 def _of_name(text: str) -> Backward:
     # What `print(y)` and `print(y.grad_fn)` show is accepted as it is.
     name = re.sub(r"(?s)^.*<([\w:]+)(?: object at \w+)?>\)?$", r"\1", text.strip())
-    name = name.removeprefix("torch::autograd::").removeprefix("generated::")
+    name = name.removeprefix("torch::autograd::").removeprefix("generated::").removesuffix("()")
     if found := _of_node_name(name):
         return found
     if operator := names.operator_named(name):
-        return _of_operator(operator)
+        return _with_usage(operator)
+    package, _, custom = name.rpartition("::")  # our own operators have a Function of the same name
+    functions = private.function_classes(tables.node_stem(custom) if package else name)
+    functions = [function for function in functions if function.__module__.startswith(package)]
+    homes = ", ".join(sorted({f"`{function.__module__}`" for function in functions}))
+    shared = f" Nodes of that name come from a Function in {homes}: pass the `grad_fn` to get the right one."
     if re.search(r"Backward\d*$", name) and (operator := names.operator_of_old_node(name)):
         found = _of_operator(operator)
         today = (
             f"Today's is `{found.node_name}`." if found.node_name else f"`{operator}` has none of its own."
         )
-        return found.noting(f"This torch has no node named `{name}`. {today}")
+        return found.noting(f"This torch has no node named `{name}`. {today}" + shared * bool(functions))
+    if functions:
+        found = _of_function_class(functions[-1])
+        return found.noting(shared.strip()) if len(functions) > 1 else found
     if function := names.object_named(name):
         return _of_callable(function)
-    raise names.unknown(name)
+    operator = names.operator_behind(name)
+    if operator is None:
+        raise names.unknown(name)
+    if operator == "convolution_backward":  # whoever asks wants a gradient, not a second derivative
+        found = Backward(operator, source=backends.FRONT, usage=usage.of_convolution(name))
+    else:
+        found = _with_usage(operator)
+    today = f"the backward of `{operator}`" if "backward" in name and not found.usage else f"`{operator}`"
+    return replace(found, redirect=f"This torch has no operator `{name}`. That work is done by {today}.")
+
+
+def _with_usage(operator: str) -> Backward:
+    """An operator that is itself a backward is worth a report even if it has no derivative."""
+    if not names.is_backward(operator):
+        return _of_operator(operator)
+    try:
+        found = _of_operator(operator)
+    except NoDerivativeError as error:
+        found = Backward(operator).noting(f"{error}.")
+    return replace(found, usage=usage.of_operator(operator))
 
 
 def _of_callable(function: Any) -> Backward:
@@ -126,7 +156,7 @@ def _of_callable(function: Any) -> Backward:
         raise TypeError(f"{name} is not one of torch's operators, so the table has no entry for it. {advice}")
     source = python_source(getattr(function, "forward", function))
     if operator := names.operator_of_function(function):
-        found = _of_operator(operator)
+        found = _with_usage(operator)
         caveat = f"`{name}` is written in Python, and may call other operators than the one of its name."
         return found.noting(f"{caveat} {advice}") if source else found
     if source is None:

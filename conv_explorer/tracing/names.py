@@ -9,17 +9,14 @@ from typing import Any
 
 import torch
 
-from . import private, tables
+from . import backends, private, tables
 from .errors import UnknownOperatorError
 from .tables import Entry
 
 # Nodes that old tracebacks and forum answers name, and the operator that does their work now.
 _OLD_NODES = {
-    "convolution": (
-        "ConvNd ThnnConv2D ThnnConv3D ThnnConvDepthwise2D ThnnConvDilated2D ThnnConvTranspose2D SlowConv2D "
-        "SlowConv3D SlowConvDilated2D SlowConvTranspose2D CudnnConvolution CudnnConvolutionTranspose "
-        "MkldnnConvolution MiopenConvolution"
-    ),
+    "convolution": "ConvNd Conv",
+    "convolution_backward": "ConvNdBackward ConvBackward",
     "_fft_c2c": "FftWithSize",
     "native_batch_norm": "ThnnBatchNorm",
     "_linalg_svd": "Svd SvdHelper",
@@ -32,6 +29,16 @@ _OLD_NODES = {
     "_to_copy": "To",
 }
 _TODAY = {f"{old}Backward": name for name, olds in _OLD_NODES.items() for old in olds.split()}
+
+# How each backend's functions are named, or once were, in lower case and without underscores.
+_CONVOLUTION = re.compile(
+    r"(raw)?(?P<library>cudnn|miopen|mkldnn|thnn|slow|mps|nnpack)?(cuda)?(float|double)?"
+    r"(spatial|volumetric)?(full|dilated|depthwise)?conv(olution)?(transpose|dilated|depthwise|nogroup|mm)?"
+    r"([123]d)?(forward|updateoutput|"
+    r"(?P<backward>backward|updategrad|accgrad)(input|data|weights?|filter|bias|parameters)?)?"
+    r"(out)?(cpu|cuda)?(template)?"
+)
+_NAMESPACE = re.compile(r"^((torch|at|native|aten|ops|_C|_nn|_VF)(::|\.))+")
 
 # Python's spellings of operators, where dropping the underscores is not enough.
 _SPECIAL_METHODS = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "getitem": "index"}
@@ -54,6 +61,9 @@ def operator_of_old_node(name: str) -> str | None:
     stem = name.rstrip("0123456789")
     if stem in _TODAY:
         return _TODAY[stem]
+    old = _convolution_function(stem.removesuffix("Backward"))
+    if old and old["library"]:
+        return "convolution_backward" if old["backward"] else "convolution"
     if stem != name and f"{stem}0" in tables.entries_by_node():
         return None  # today's name with a wrong number
     wanted = {stem.lower(), stem.removeprefix("Th").lower()}
@@ -64,9 +74,34 @@ def operator_of_old_node(name: str) -> str | None:
     return None
 
 
+def _convolution_function(name: str) -> re.Match[str] | None:
+    return _CONVOLUTION.fullmatch(name.replace("_", "").lower())
+
+
+def operator_behind(name: str) -> str | None:
+    """The operator that does the work of a C++ function, a backend or an operator that torch has removed."""
+    name = _NAMESPACE.sub("", name)
+    function = _convolution_function(name)
+    if function and function["backward"]:
+        return "convolution_backward"
+    for operator in tables.operators().values():
+        if name in (operator.name, *operator.kernels.values()):
+            return tables.base_name(operator.name)
+    if function or any(name in (key, backend.forward) for key, backend in backends.BACKENDS.items()):
+        return "convolution"
+    forward = name.removesuffix("_backward")
+    if forward == name:
+        return None
+    return operator_named(forward) or _TODAY.get(tables.node_stem(forward))
+
+
+def is_backward(operator: str) -> bool:
+    return bool(re.search(r"\w_backward(?!_jvp)", operator))
+
+
 def operator_named(name: str) -> str | None:
     """The table's spelling of `mul`, `aten::mul.Tensor`, `fft` or `__mul__`."""
-    name = re.sub(r"^(torch\.ops\.)?aten(::|\.)|\.default$", "", name)
+    name = re.sub(r"^(torch\.ops\.)?aten(::|\.)|^at::(native::)?|\.default$", "", name)
     if tables.entries_named(name) or name in tables.operators() or name in tables.base_names():
         return name
     if special := re.fullmatch(r"__(\w+)__", name):
@@ -126,6 +161,9 @@ def unknown(name: str) -> UnknownOperatorError:
     spelled = {word.lower(): word for word in reversed(known)}
     close = difflib.get_close_matches(name.rpartition(".")[2].lower(), spelled, n=4, cutoff=0.65)
     overloads = [o for o in tables.operators() if tables.base_name(o) == tables.base_name(name)]
-    suggestions = overloads or [spelled[word] for word in close]
+    # Most nodes are spelt alike, because of their ending. Those that also begin alike are better guesses.
+    node = re.fullmatch(r"(?:i?r?(?=fft))?(\w+)backward\d*", name.lower())
+    kin = [word for word in tables.entries_by_node() if node and word.lower().startswith(node[1])]
+    suggestions = overloads or sorted(kin, key=len)[:4] or [spelled[word] for word in close]
     advice = f" Did you mean {', '.join(suggestions)}?" if suggestions else ""
     return UnknownOperatorError(f"torch {torch.__version__} has no operator or node named {name!r}.{advice}")

@@ -167,6 +167,13 @@ def function_class(node: Node) -> type[torch.autograd.Function] | None:
         return node._forward_cls  # type: ignore[attr-defined]
 
 
+def function_classes(node_name: str) -> list[type[torch.autograd.Function]]:
+    """The Functions defined so far whose node has this name, the newest last."""
+    with _needing("BackwardCFunction._forward_cls"):
+        classes: list[Any] = torch.autograd.function.BackwardCFunction.__subclasses__()
+        return [node_class._forward_cls for node_class in classes if node_class.__name__ == node_name]
+
+
 def sequence_number(node: Node) -> int:
     """Nodes that were recorded later have larger numbers."""
     with _needing("Node._sequence_nr"):

@@ -54,6 +54,7 @@ class Recording:
     backward: list[Step] = field(default_factory=list)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     notes: list[str] = field(default_factory=list)
+    source: Source | None = None  # of the function that was called, if it is written in Python
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -74,6 +75,7 @@ def record(fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, 
     call = calling.run(fn, args, kwargs, around=profiled)
     tensors = calling.tensors_in((call.result, args, kwargs))
     recording = Recording(device=next((t.device for t in tensors if not t.is_cpu), torch.device("cpu")))
+    recording.source = python_source(fn, *args, **kwargs)
     for error in call.refused.values():
         recording.note(f"One argument gets no gradient: {error}")
     graph = list(nodes.walk(call.roots, stop=call.entrances))

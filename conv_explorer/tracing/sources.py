@@ -43,9 +43,16 @@ class Source(NamedTuple):
         return f"{self.path}:{self.line}" if self.line else self.path
 
 
-def python_source(function: Any) -> Source | None:
-    """Where a function is written, if that is in Python."""
+def python_source(function: Any, /, *args: object, **kwargs: object) -> Source | None:
+    """Where a function is written, if that is in Python.
+
+    `F.max_pool2d` and its kin only choose between two functions by a flag: the arguments say which.
+    """
     code = getattr(inspect.unwrap(function), "__code__", None)
+    if code and {"if_true", "if_false", "arg_name", "arg_index"} <= set(code.co_freevars):
+        switch = inspect.getclosurevars(inspect.unwrap(function)).nonlocals
+        flag = kwargs.get(switch["arg_name"], dict(enumerate(args)).get(switch["arg_index"]))
+        return python_source(switch["if_true" if flag else "if_false"], *args, **kwargs)
     if code is None:
         return None
     file, package = Path(code.co_filename), Path(torch.__file__).parent

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -214,3 +216,31 @@ def test_our_own_convolution_is_traced_to_its_primitives():
     trace = ce.where(ce.conv2d, *operands(), backend="reference")
     assert trace.backend is None
     assert "gather" in str(trace) and "correlate" in str(trace)
+
+
+@pytest.mark.parametrize(
+    ("fn", "dilation", "files"),
+    [
+        (F.conv1d, 1, {"ConvolutionMM2d", "DepthwiseConv2d"}),
+        (F.conv2d, 1, {"ConvolutionMM2d", "DepthwiseConv2d"}),
+        (F.conv2d, (1, 2), {"NaiveDilatedConvolution", "DepthwiseConv2d"}),
+        (F.conv3d, 1, {"NaiveDilatedConvolution", "DepthwiseConv3d"}),
+        (F.conv_transpose1d, 1, {"NaiveConvolutionTranspose2d"}),
+        (F.conv_transpose2d, 2, {"NaiveConvolutionTranspose2d"}),
+        (F.conv_transpose3d, 1, {"NaiveConvolutionTranspose3d"}),
+    ],
+)
+def test_the_cuda_files_are_those_for_this_kind_of_convolution(fn, dilation, files):
+    trace = ce.where(fn, *operands(int(fn.__name__[-2])), dilation=dilation)
+    assert set(re.findall(r"cuda/(\w+)\.cu", str(trace))) == files
+
+
+def test_a_function_that_only_chooses_between_two_links_to_the_one_that_ran():
+    x = torch.rand(1, 1, 4, 4)
+    for report, body in [
+        (ce.where(F.max_pool2d, x, 2), F._max_pool2d),
+        (ce.where(F.max_pool2d, x, 2, return_indices=True), F.max_pool2d_with_indices),
+        (ce.where(F.adaptive_max_pool2d, x, 2, True), F.adaptive_max_pool2d_with_indices),
+        (ce.where(torch.unique, x, return_counts=True), torch.functional._return_counts),
+    ]:
+        assert f"functional.py:{body.__code__.co_firstlineno}" in str(report)

@@ -25,6 +25,7 @@ class Derivative(Report):
         saves: the names of the tensors that the node may keep for the backward.
         overloads: the names of the operator's other entries.
         decomposition: for a composite operator, a `Derivative` for each of its parts.
+        call: for an operator that is itself a backward, the Python that calls it.
     """
 
     def __init__(self, backward: Backward) -> None:
@@ -39,6 +40,7 @@ class Derivative(Report):
         self.forward_formulas = dict(entry.forward_formulas) if entry else {}
         self.overloads = list(dict.fromkeys(other.name for other in self._others if other.name != self.name))
         self.decomposition = [Derivative(part) for part in backward.parts]
+        self.call = backward.usage.code if backward.usage else None
 
     @property
     def saves(self) -> list[str]:
@@ -54,13 +56,20 @@ class Derivative(Report):
         return derivatives.steps(self._backward)
 
     def _title(self) -> str:
-        generated = self._backward.entry and self.node and not self.decomposition
+        generated = self._backward.entry and self.node and not self.decomposition and not self.call
         return f"{self.node}, the backward of {self.name}" if generated else self.name
 
     def _blocks(self) -> Iterator[Block]:
         backward = self._backward
+        if backward.redirect:
+            yield Paragraph(backward.redirect)
         if backward.source and not backward.entry:
             yield Paragraph("Defined in ", backward.source, ".")
+        if backward.usage:
+            yield Paragraph(f"`{self.name}` is already a backward. {backward.usage.text}")
+            yield Code(backward.usage.code)
+            if backward.entry or backward.notes:
+                yield Paragraph(f"The rest is about differentiating `{self.name}`, for a second derivative.")
         yield from map(Paragraph, backward.notes)
         if backward.python:
             yield Code(backward.python)

@@ -25,13 +25,6 @@ _HOUSEKEEPING = frozenset(
     )
     for name in group.split()
 )
-_GPU_BACKENDS = (
-    ("NVIDIA", "Cudnn", "Cudnn, CudnnTranspose"),
-    ("NVIDIA, AMD", "CudaDepthwise2d", "CudaDepthwise2d"),
-    ("NVIDIA, AMD", "Slow2d", "Slow2d and its kin"),
-    ("AMD", "Miopen", "Miopen and its kin"),
-    ("Apple", "Mps", "Mps, MpsTranspose"),
-)
 _LONG_TREE = 60  # rows
 
 
@@ -56,7 +49,7 @@ class Trace(Report):
 
     def __init__(self, fn: Callable[..., Any], recording: Recording) -> None:
         self._name, self._recording = calling.title(fn), recording
-        self._python = _python_step(fn)
+        self._python = _python_step(fn, recording.source)
         self._convolutions = [step for step in profiling.walk(recording.forward) if step.backend]
         self.forward = _names(recording.forward, "operator")
         self.backward = _names(recording.backward, "operator")
@@ -90,14 +83,14 @@ class Trace(Report):
             if self.choices:
                 yield _choices_section(self.choices)
             yield _loops_section(convolution)
-            yield _gpu_section()
+            yield _gpu_section(convolution)
 
 
 def _names(steps: Sequence[Step], kind: str) -> list[str]:
     return [step.name for step in profiling.walk(steps) if step.kind == kind]
 
 
-def _python_step(fn: Callable[..., Any]) -> _Line | None:
+def _python_step(fn: Callable[..., Any], source: Source | None) -> _Line | None:
     """The row for the call itself. A module has its own among the steps."""
     if isinstance(fn, torch.nn.Module):
         return None
@@ -106,7 +99,7 @@ def _python_step(fn: Callable[..., Any]) -> _Line | None:
         return _Line(
             f"{name}()", "no Python body: a generated binding", Source(sources.BINDING_GENERATOR), ()
         )
-    return _Line(f"{name}()", "", sources.python_source(fn) or "", ())
+    return _Line(f"{name}()", "", source or "", ())
 
 
 def _lines(steps: Sequence[Step], inside_kernel: bool = False) -> tuple[_Line, ...]:
@@ -176,9 +169,9 @@ def _loops_section(convolution: backends.Convolution) -> Section:
     return Section("The same arithmetic as plain loops", blocks, folded=True)
 
 
-def _gpu_section() -> Section:
+def _gpu_section(convolution: backends.Convolution) -> Section:
     rows = [
-        (maker, title, backends.file_of(name, "cuda") or "", backends.BACKENDS[name].method)
-        for maker, name, title in _GPU_BACKENDS
+        (makers, name, backends.file_of(name, "cuda") or "", backends.BACKENDS[name].method)
+        for name, makers in convolution.gpu_backends().items()
     ]
     return Section("Backends on a GPU", [Table(rows)], folded=True)
