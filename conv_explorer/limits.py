@@ -1,4 +1,4 @@
-"""Refusing a result that can't fit in memory, before any of it is written.
+"""Refusing what is too large, before any of it is written.
 
 An allocation beyond a container's limit succeeds, and the process is killed when it fills the pages.
 """
@@ -17,6 +17,16 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 class TooLargeError(RuntimeError, MemoryError):
     """torch's type of error for a failed allocation, and NumPy's."""
+
+
+class OversizedError(ValueError):
+    """A request goes beyond one of the limits that the docs state."""
+
+
+def require_at_most(limit: int, count: int, what: str, advice: str) -> None:
+    """`what` has `{}` in place of the count."""
+    if count > limit:
+        raise OversizedError(f"{what.format(f'{count:,}')}, but the limit is {limit:,}; {advice}")
 
 
 def check_size(shape: tuple[int, ...], itemsize: int, on_host: bool = True) -> None:

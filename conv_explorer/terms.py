@@ -14,9 +14,12 @@ import numpy as np
 
 from .algebra import OPERATORS, PRIMITIVES
 from .geometry import Axis, Convolution, Shape, x_position
+from .limits import require_at_most
 
 Index = tuple[int, ...]
 PADDING = -1  # in place of a position: zero padding, which gives no term
+# A corner under replicated padding can have far more terms than any operand has cells.
+MOST_TERMS = 2**25
 
 
 class Factor(NamedTuple):
@@ -163,6 +166,11 @@ class Sum:
         sides = self.roles.operands
         self.leads = {name: np.array([b.lead(conv, side) for b in blocks]) for name, side in sides.items()}
         self.rows, self.cols = (self._positions(conv, axis, cell) for axis in (0, 1))
+        count = len(blocks) * math.prod(len(axis[next(iter(sides))]) for axis in (self.rows, self.cols))
+        limit = max(MOST_TERMS, *(operand.size for operand in operands.values()))
+        require_at_most(
+            limit, count, f"this cell of {result} has {{}} terms", "choose another, or less padding"
+        )
         self.bias = None
         if result == "output" and "bias" in operands:
             self.bias = Term((Factor("bias", cell[1:2], operands["bias"][cell[1]].item()),))

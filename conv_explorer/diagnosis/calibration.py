@@ -20,7 +20,7 @@ _REFUSALS = ("TypeError", "AssertionError")
 def calibrated(candidate: Candidate, space: Space, dtype: str | None) -> Candidate:
     """float64 and pairs, as torch takes them, unless another way gets further on everyday cases."""
     cases = list(replace(space, square=frozenset(PAIRS)).cases(EVERYDAY, random.Random(0)))
-    cases = [case for i, case in enumerate(cases) if i == 0 or case.terms < 10**8]
+    cases = [case for i, case in enumerate(cases) if i == 0 or case.cost < 10**8]
     dtypes = (
         [dtype]
         if dtype

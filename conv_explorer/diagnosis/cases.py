@@ -24,6 +24,10 @@ DEFAULTS: dict[str, Any] = {
 
 DIGITS = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
 
+# Drawing, copying and comparing a cell takes as long as this many products. The first few cells are free:
+# they take less than the calls around them.
+_COST_OF_A_CELL, _FREE_CELLS = 32, 2**15
+
 
 @dataclass(frozen=True)
 class Case:
@@ -73,9 +77,13 @@ class Case:
 
     @property
     def terms(self) -> int:
-        """How many products one result takes: the cost of the case."""
-        rows, cols, _ = self.conv.geometry
-        return self.conv.input_shape[0] * rows.y_size * cols.y_size * math.prod(self.weight_size)
+        """How many products one result takes."""
+        return self.conv.products
+
+    @property
+    def cost(self) -> int:
+        """The work of the case, in products. Under a wide stride, most of it goes into cells without any."""
+        return max(self.terms, _COST_OF_A_CELL * (sum(map(math.prod, self.shapes.values())) - _FREE_CELLS))
 
     def operands(self, dtype: str = "float64") -> Operands:
         """Values that `dtype` holds exactly, as float64 arrays."""

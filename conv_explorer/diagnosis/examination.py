@@ -35,6 +35,7 @@ def examine(
     """What is wrong with `candidate`, and the candidate with all that was learnt about how to call it."""
     asked = parse_choices(candidate.op, settings)
     candidate, space, untested = _narrowed(candidate, asked)
+    space.require_room()
     rng = random.Random(seed)
     candidate = calibrated(candidate, space, dtype)
     space = replace(space, square=candidate.ints)

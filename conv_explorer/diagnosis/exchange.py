@@ -11,7 +11,7 @@ import random
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ import numpy as np
 
 from ..algebra import RESULTS
 from ..files import replacing
+from ..limits import OversizedError, require_at_most
 from .candidates import SIGNATURES
 from .cases import Case, Operands
 from .explanation import established, explain_trials
@@ -26,7 +27,7 @@ from .findings import Failure, Findings
 from .notes import rounding_hint
 from .outcomes import Absent, Outcome, as_array
 from .shrinking import size_of
-from .space import Space, parse_choices
+from .space import Space, parse_choices, require_affordable
 from .trials import TOLERANCES, Trial, torch_results
 
 FORMAT = "conv-explorer cases"
@@ -34,6 +35,9 @@ VERSION = 1
 # More than a live check has: there is no asking for further cases once a mistake is suspected.
 CASES = 120
 LARGEST_FILE = 2**31  # bytes, unpacked
+_SETTINGS_BYTES = 4096  # no less than a case's settings and the headers of its arrays take
+# A file of cases may come from a release with wider limits, and is read unless it is far beyond these.
+_SLACK = 16
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -47,24 +51,34 @@ def write_cases(path: FilePath, op: str, settings: Mapping[str, Any] | None, dty
     choices = parse_choices(operator, settings)
     if "output" not in results:
         choices["bias"] = [False]
-    cases = Space(operator, choices).sweep(CASES, random.Random(seed))
-    entries: dict[str, Any] = {"format": FORMAT, "version": VERSION, "op": op, "count": len(cases)}
-    for number, case in enumerate(cases):
-        operands = case.operands(dtype)
-        arrays: dict[str, Any] = {name: values.astype(dtype) for name, values in operands.items()}
-        arrays |= {name: getattr(case, name) for name in (*_PAIRS, "groups", "padding_mode")}
-        # As numbers even for "same": what lies before the first cell, and what behind the last.
-        arrays["padding"], arrays["padding_after"] = zip(*case.conv.padding, strict=True)
-        expected = torch_results(case, operands)
-        arrays |= {f"expected_{name}": expected[name] for name in results if name in expected}
-        entries |= {
-            f"case{number:03}/{name}": np.asarray(values, order="C") for name, values in arrays.items()
-        }
-    if sum(np.asarray(values).nbytes for values in entries.values()) > LARGEST_FILE:
-        raise ValueError(f"these cases would take more than {LARGEST_FILE >> 30} GiB; choose smaller sizes")
-    with replacing(path) as file:
-        np.savez(file, **entries)
+    space = Space(operator, choices)
+    space.require_room()
+    cases = space.sweep(CASES, random.Random(seed))
+    operand_cells = sum(math.prod(shape) for case in cases for shape in case.shapes.values())
+    result_cells = sum(math.prod(case.shape_of(result)) for case in cases for result in results)
+    size = operand_cells * np.dtype(dtype).itemsize + result_cells * 8 + len(cases) * _SETTINGS_BYTES
+    require_at_most(LARGEST_FILE, size, "these cases would take {} bytes", "choose smaller sizes")
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        _store(archive, "", {"format": FORMAT, "version": VERSION, "op": op, "count": len(cases)})
+        for number, case in enumerate(cases):  # one at a time in memory
+            _store(archive, f"case{number:03}/", _entries(case, results, dtype))
     return len(cases)
+
+
+def _entries(case: Case, results: Sequence[str], dtype: str) -> dict[str, Any]:
+    operands = case.operands(dtype)
+    expected = torch_results(case, operands)
+    arrays: dict[str, Any] = {name: values.astype(dtype) for name, values in operands.items()}
+    arrays |= {name: getattr(case, name) for name in (*_PAIRS, "groups", "padding_mode")}
+    # As numbers even for "same": what lies before the first cell, and what behind the last.
+    arrays["padding"], arrays["padding_after"] = zip(*case.conv.padding, strict=True)
+    return arrays | {f"expected_{name}": expected[name] for name in results if name in expected}
+
+
+def _store(archive: zipfile.ZipFile, prefix: str, entries: Mapping[str, Any]) -> None:
+    for name, values in entries.items():
+        with archive.open(f"{prefix}{name}.npy", "w", force_zip64=True) as member:
+            np.save(member, np.asarray(values, order="C"), allow_pickle=False)
 
 
 def examine_results(
@@ -150,6 +164,8 @@ def _read_cases(path: FilePath) -> tuple[str, list[tuple[Case, Operands]], str]:
             return op, cases, stored_as if stored_as in TOLERANCES else "float64"
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks {error}; export the cases again") from None
+    except OversizedError:
+        raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: {error}; export the cases again") from None
     raise ValueError(
@@ -170,6 +186,7 @@ def _case(entries: Mapping[str, np.ndarray], prefix: str, op: str) -> tuple[Case
     case = Case(op, operands["input"].shape, operands["weight"].shape, bias="bias" in operands, **settings)
     if case.shapes != {name: values.shape for name, values in operands.items()}:
         raise ValueError(f"the shapes in {prefix} don't fit its settings")
+    require_affordable(case.conv, _SLACK)
     return case, operands
 
 

@@ -126,7 +126,7 @@ def _of_values(observations: list[Observation], earlier: dict[str, Explanation])
             break
         if found := smallest_hypotheses(lead.values, models, partial=family not in FAMILIES[:2]):
             return _best(lead, found, earlier)
-    if observations[0].trial.case.terms > _MOST_TERMS_FOR_LAST_RESORTS:
+    if observations[0].trial.case.cost > _MOST_TERMS_FOR_LAST_RESORTS:
         return Explanation(observations)
     for model in models:
         for family in _last_resorts(model, observations):

@@ -32,7 +32,7 @@ def varied(trials: Sequence[Trial]) -> list[Case]:
             paths |= {"padded": "padding" in case.settings, "plain": True}
             chosen.setdefault(next(path for path in paths if paths[path]), case)
     cases = list(chosen.values())
-    return cases if all(case.terms < 10**7 for case in cases) else cases[:1]
+    return cases if all(case.cost < 10**7 for case in cases) else cases[:1]
 
 
 def first_failure(probes: Sequence[Probe], cases: Sequence[Case]) -> tuple[Probe, Trial] | None:

@@ -77,7 +77,7 @@ class _Search:
                         yield from self.completions((scaled(factor), *trying), room - count - 1)
 
     def _explains(self, hypothesis: Hypothesis, seen: Observation) -> bool:
-        self.budget -= seen.trial.case.terms + _COST_OF_A_CALL
+        self.budget -= seen.trial.case.cost + _COST_OF_A_CALL
         return seen.is_explained_by(hypothesis)
 
     def _suspects(self, index: int) -> list[Model]:

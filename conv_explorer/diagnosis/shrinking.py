@@ -26,7 +26,7 @@ def shrink(trial: Trial, failure: Callable[[Case], Trial | None], space: Space) 
     """`failure` runs a case, and returns its trial if that still fails."""
     rng = random.Random(0)
     tried: set[Case] = set()
-    calls = min(_MOST_CALLS, SWEEP_TERMS // trial.case.terms)
+    calls = min(_MOST_CALLS, SWEEP_TERMS // trial.case.cost)
 
     def smaller_failures(case: Case) -> Iterator[Trial]:
         for other in space.cases(_simpler(sketch_of(case)), rng):

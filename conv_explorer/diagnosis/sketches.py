@@ -50,6 +50,9 @@ def sketch_of(case: Case) -> Sketch:
 
 _COMMON = Sketch(kernel_size=(3, 3), padding=(1, 1))
 _LONE = Sketch(batch=1, inputs=1, outputs=1, bias=False)
+# The smallest case in which stride and dilation have an effect.
+LEAST_TELLING = _LONE._replace(kernel_size=(2, 2), windows=(2, 2))
+WIDEST_PADDING = 2  # of any sketch
 
 # Everyday layers. They show how a candidate wants to be called, before anything odd is asked of it.
 EVERYDAY = [

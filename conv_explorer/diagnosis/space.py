@@ -3,24 +3,34 @@
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..geometry import PADDING_MODES, Pair, choice
+from ..geometry import PADDING_MODES, Convolution, Pair, choice
 from ..geometry.settings import integer, pair, shape
+from ..geometry.sizes import ceil_div
+from ..limits import OversizedError, require_at_most
 from .cases import DEFAULTS, Case
-from .sketches import DESIGNED, Sketch, random_sketch
+from .sketches import DESIGNED, LEAST_TELLING, WIDEST_PADDING, Sketch, random_sketch
 
 SIZES = ("input_size", "weight_size", "batch", "in_channels", "out_channels", "kernel_size")
 NARROWABLE = (*DEFAULTS, "bias", *SIZES)
 
-# The models unfold an operand once per tap, in float64: a gigabyte or so at this size.
+# A sweep keeps each of its cases with two sets of results, in float64.
 LARGEST_OPERAND = 2**24
+# What the settings alone may make of a plane, with its padding: 1,448 cells square. On top of that, a plane
+# whose size the user chose may be upsampled by 16.
+LARGEST_PLANE, MOST_GROWTH = 2**21, 16**2
+# torch and the models unfold all windows in float64, which is 2 GiB here, and takes a few seconds.
+MOST_UNFOLDED, MOST_PRODUCTS = 2**28, 2**35
+MOST_CHOICES = 10**4
 # A sweep of large fixed shapes stops after this many products, but not before `FEWEST_CASES`.
 SWEEP_TERMS = 10**9
 FEWEST_CASES = 6
 
 _ATTEMPTS = 12
+_LONGEST_WALK = 512  # cells along an axis: under a wide stride, a case has fewer windows, down to two
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,14 @@ class Space:
     choices: Mapping[str, list[Any]]
     square: frozenset[str] = frozenset()
 
+    def require_room(self) -> None:
+        """Refuse a choice that only cases with one tap or one window could hold: they would prove nothing."""
+        least = {name: [min(values, key=_extent)] for name, values in self.choices.items()}
+        for name, values in self.choices.items():
+            space = replace(self, choices=least | {name: [max(values, key=_extent)]})
+            with suppress(RuntimeError):  # a misfit, which other sketches may avoid
+                space._case(LEAST_TELLING, random.Random(0))
+
     def sweep(self, count: int, rng: random.Random) -> list[Case]:
         """The designed cases, then random ones: `count` in all, or fewer where `choices` leave fewer."""
         drawn = [random_sketch(rng) for _ in range(4 * count)]
@@ -40,7 +58,7 @@ class Space:
         cases: list[Case] = []
         terms = 0
         for case in list(distinct.values())[:count]:
-            terms += case.terms
+            terms += case.cost
             if terms > SWEEP_TERMS and len(cases) >= FEWEST_CASES:
                 break
             cases.append(case)
@@ -55,7 +73,7 @@ class Space:
                 try:
                     yield self._case(sketch, rng)
                     break
-                except RuntimeError:
+                except (RuntimeError, OversizedError):
                     # Most misfits are too much padding for the size, or groups that don't divide.
                     rows, cols = sketch.windows
                     sketch = sketch._replace(
@@ -91,25 +109,60 @@ class Space:
             weight_size = (whole, grouped // groups, *pick("kernel_size", sketch.kernel_size))
         limits = [max(pair) for pair in zip(stride, dilation, strict=True)] if transposed else stride
         extra: Pair = (sketch.extra[0] % limits[0], sketch.extra[1] % limits[1])
-        if not input_size:
+        mode, is_fixed = pick("padding_mode", sketch.padding_mode), bool(input_size)
+        if not is_fixed:
             plane = list(sketch.windows)
-            for a in (0, 1) if not transposed and padding != "same" else ():
-                span = dilation[a] * (weight_size[2 + a] - 1) + 1
-                plane[a] = (plane[a] - 1) * stride[a] + span + extra[a]
-                plane[a] -= 0 if padding == "valid" else 2 * padding[a]
+            for a in range(len(plane)) if padding != "same" else ():
+                span = dilation[a] * (weight_size[2 + a] - 1) + 1 + extra[a]
+                plane[a] = _side(
+                    transposed, plane[a], span, stride[a], 0 if padding == "valid" else padding[a], mode
+                )
             channels = inputs or (weight_size[0] if transposed else weight_size[1] * groups)
             input_size = (pick("batch", sketch.batch), channels, *plane)
         output_padding = pick("output_padding", extra) if transposed else (0, 0)
-        rest = (groups, pick("padding_mode", sketch.padding_mode), pick("bias", sketch.bias))
+        rest = (groups, mode, pick("bias", sketch.bias))
         case = Case(self.op, input_size, weight_size, stride, padding, output_padding, dilation, *rest)
         if outputs not in (None, case.conv.output_shape[1]):
             raise RuntimeError(
                 f"weight_size={weight_size} with groups={groups} gives no {outputs} out_channels"
             )
+        what, advice = f"with {case}, a padded plane would have {{}} cells", "choose smaller settings"
+        room = LARGEST_PLANE + (MOST_GROWTH * math.prod(input_size[2:]) if is_fixed else 0)
+        require_at_most(room, math.prod(case.conv.padded_plane), what, advice)
         for name, size in case.shapes.items():
-            if math.prod(size) > LARGEST_OPERAND:
-                raise RuntimeError(f"{name} of shape {size} has more than {LARGEST_OPERAND} cells, the limit")
+            what = f"{name} of shape {size} would have {{}} cells"
+            require_at_most(LARGEST_OPERAND, math.prod(size), what, "choose smaller sizes")
+        require_affordable(case.conv)
         return replace(case, seed=rng.getrandbits(32))
+
+
+def require_affordable(conv: Convolution, slack: int = 1) -> None:
+    what, advice = f"with input {conv.input_shape} and weight {conv.weight_shape}, ", "choose smaller sizes"
+    require_at_most(
+        slack * MOST_UNFOLDED, conv.unfolded, what + "the windows would have {} cells in all", advice
+    )
+    require_at_most(slack * MOST_PRODUCTS, conv.products, what + "a result would take {} products", advice)
+
+
+def _side(transposed: bool, windows: int, span: int, stride: int, padding: int, mode: str) -> int:
+    """The input's size along an axis: for so many windows, or for more where a wide padding needs them."""
+    windows = min(windows, max(2, _LONGEST_WALK // stride))
+    x_size = (windows - 1) * stride + span - 2 * padding
+    least = {"reflect": padding + 1, "circular": padding}.get(mode, 1)
+    if x_size >= least or padding <= WIDEST_PADDING:
+        return windows if transposed else x_size
+    return windows + (ceil_div(2 * padding, stride) if transposed else least - 1)
+
+
+def _extent(value: Any) -> int:
+    """Orders the choices of one setting by how large they make a case."""
+    return (
+        0
+        if isinstance(value, str)
+        else math.prod(n + 1 for n in value)
+        if isinstance(value, tuple)
+        else value
+    )
 
 
 def parse_choices(op: str, settings: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -125,7 +178,9 @@ def parse_choices(op: str, settings: Mapping[str, Any] | None) -> dict[str, list
     choices = {}
     for name, given in (settings or {}).items():
         choice(f"each key of settings for {op}", name, valid)
-        values = list(given) if isinstance(given, (list, range)) else [given]
+        values = list(given[: MOST_CHOICES + 1]) if isinstance(given, (list, range)) else [given]
+        if len(values) > MOST_CHOICES:
+            raise ValueError(f"settings[{name!r}] offers more than {MOST_CHOICES:,} choices, the limit")
         if not values:
             raise ValueError(f"settings[{name!r}] must offer at least one choice")
         if name in ("input_size", "weight_size") and not isinstance(values[0], (tuple, list)):

@@ -4,6 +4,7 @@ The kernels accept valid calls only. This also computes invalid ones: with setti
 sizes, with a result of the wrong size, or with `=` in place of `+=`.
 """
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ import numpy as np
 from ..algebra import OPERATORS, PRIMITIVES
 from ..geometry import Axis, Convolution, Pair, Shape, x_position
 from .cases import Case, Operands
+
+# A mistake in the settings can make a result huge. Then it is not what the candidate returned.
+_MOST_GROWN_CELLS = 2**22
 
 
 class Misfit(Exception):
@@ -63,10 +67,11 @@ def sum_of(case: Case, operands: Operands, result: str) -> Sum:
         sides |= {reads.first: operands[first], reads.second: operands[second]}
     shape = case.shape_of(result)
     (top, bottom), (left, right) = case.conv.padding
-    x_shape = case.conv.input_shape if case.op == "conv2d" else case.conv.output_shape
     rows, cols = (
         size + sum(pads) - x_position(axis._replace(padding=0), axis.y_size - 1, axis.kernel - 1) - 1
-        for size, pads, axis in zip(x_shape[2:], case.conv.padding, case.conv.geometry[:2], strict=True)
+        for size, pads, axis in zip(
+            case.conv.x_shape[2:], case.conv.padding, case.conv.geometry[:2], strict=True
+        )
     )
     settings = (
         case.stride,
@@ -86,21 +91,25 @@ def evaluate(s: Sum) -> np.ndarray:
         return s.y.sum((0, 2, 3))
     _check_channels(s)
     axes = [_axis(s, a) for a in (0, 1)]
+    plane = math.prod({"x": a.x_size, "y": a.y_size, "w": a.kernel}[s.filled] for a in axes)
+    if plane > 2 * max(math.prod(s.shape[2:]), math.prod(s.seen[2:])) + _MOST_GROWN_CELLS // math.prod(
+        s.shape[:2]
+    ):
+        raise Misfit("plane")
     rows, cols = (_table(axes[a], a, s.border, s.primitive, s.survivor[a]) for a in (0, 1))
     (kh, oh), (kw, ow), groups = rows.shape, cols.shape, s.groups
     if s.primitive == "scatter":
         n, m = s.y.shape[:2]
         stamps = s.w.reshape(groups, m // groups, -1).mT @ s.y.reshape(n, groups, m // groups, -1)
-        stamps = stamps.reshape(n, -1, kh, kw, oh, ow).swapaxes(3, 4).reshape(n, -1, kh * oh, kw * ow)
-        down, across = (
-            t.reshape(-1, 1) == np.arange(a.x_size) for t, a in zip((rows, cols), axes, strict=True)
-        )
-        result = down.T @ stamps @ across
+        height, width = (axis.x_size + 1 for axis in axes)  # -1 leads to a spare row or column
+        cells = (rows[:, None, :, None] % height * width + cols[:, None, :] % width).ravel()
+        stamps = stamps.reshape(-1, cells.size)
+        places = np.arange(len(stamps))[:, None] * (height * width) + cells
+        result = np.bincount(places.ravel(), stamps.ravel(), len(stamps) * height * width)
+        result = result.reshape(n, -1, height, width)[..., :-1, :-1]
     else:
-        n, c, height, width = s.x.shape
-        padded = np.zeros((n, c, height + 1, width + 1))
-        padded[..., :-1, :-1] = s.x
-        windows = padded[:, :, rows[:, None, :, None], cols[:, None, :]].reshape(n, groups, -1, oh * ow)
+        n, c = s.x.shape[:2]
+        windows = windows_of(s.x, rows, cols).reshape(n, groups, -1, oh * ow)
         if s.primitive == "gather":
             result = (s.w.reshape(groups, -1, windows.shape[2]) @ windows).reshape(n, -1, oh, ow)
         else:
@@ -108,6 +117,13 @@ def evaluate(s: Sum) -> np.ndarray:
                 (s.y.reshape(n, groups, -1, oh * ow) @ windows.mT).sum(0).reshape(-1, c // groups, kh, kw)
             )
     return result if s.bias is None or len(s.bias) != result.shape[1] else result + s.bias[:, None, None]
+
+
+def windows_of(x: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+    """The planes of x as (kh, kw, oh, ow), by a table of positions for each axis. -1 gives a zero."""
+    padded = np.zeros((*x.shape[:-2], x.shape[-2] + 1, x.shape[-1] + 1))
+    padded[..., :-1, :-1] = x
+    return padded[..., rows[:, None, :, None], cols[:, None, :]]
 
 
 def _check_channels(s: Sum) -> None:
@@ -140,20 +156,20 @@ def _axis(s: Sum, a: int) -> Axis:
     return Axis(sizes["x"], sizes["y"], sizes["w"], stride, s.padding[a], dilation)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _table(
     axis: Axis, a: int, border: Convolution | None, primitive: str, survivor: int | None
 ) -> np.ndarray:
     """The position of x for each tap and window, or -1 where they give no term."""
-    table = np.array([[x_position(axis, o, k) for o in range(axis.y_size)] for k in range(axis.kernel)])
+    k, o = np.indices((axis.kernel, axis.y_size))
+    table: Any = x_position(axis, o, k)  # type: ignore[arg-type]
     if border:
         table = border.source(a, table + border.padding[a][0])
     table[(table < 0) | (table >= axis.x_size)] = -1
     if survivor is not None:
         # Terms meet in a cell of x when scattering, and in a tap when correlating.
-        cells = (
-            table.copy() if primitive == "scatter" else np.where(table < 0, -1, np.indices(table.shape)[0])
-        )
-        for cell in np.unique(cells[cells >= 0]):
-            table.flat[np.delete(np.flatnonzero(cells == cell), survivor)] = -1
+        cells = (table if primitive == "scatter" else np.where(table < 0, -1, k)).ravel()
+        order = np.arange(cells.size)[:: -1 if survivor else 1]
+        survivors = order[np.unique(cells[order], return_index=True)[1]]
+        table.flat[np.setdiff1d(order, survivors)] = -1
     return table

@@ -27,7 +27,7 @@ def sweep(subject: Subject, space: Space, rng: random.Random) -> list[Trial]:
     """Cases that the candidate refuses are made up for with neighbours of those that it takes."""
     cases = space.sweep(CASES, rng)
     trials = [subject.trial(case) for case in cases]
-    for _ in range(min(_MOST_REFUSALS, SWEEP_TERMS // max(case.terms for case in cases))):
+    for _ in range(min(_MOST_REFUSALS, SWEEP_TERMS // max(case.cost for case in cases))):
         taken = [trial.case for trial in trials if trial.supported]
         if len(taken) >= len(cases) // 2:
             break
@@ -108,7 +108,7 @@ def _telling_cases(
     sketches = (random_sketch(rng, roomy=True) for _ in range(_MOST_DRAWS))
     terms = 0
     for case in space.cases(sketches, rng):
-        terms += case.terms
+        terms += case.cost
         if terms > SWEEP_TERMS // 10:
             break
         if lead.family(case) and _shows_in_numbers(model, lead.hypothesis, case, result):

@@ -15,6 +15,8 @@ from .outcomes import Absent, Outcome
 # Largest error, relative to the result's scale. Each lies well above what an FFT or Winograd's
 # algorithm leaves in that precision, and well below one missing term.
 TOLERANCES = {"float64": 1e-10, "float32": 5e-5, "float16": 5e-3, "bfloat16": 4e-2}
+# torch unfolds the windows of a whole batch at once, so a batch with more cells in them goes in parts.
+LARGEST_PART = 2**24
 
 
 def torch_forward(
@@ -32,7 +34,10 @@ def torch_forward(
 def torch_results(case: Case, operands: Operands) -> dict[str, np.ndarray]:
     leaves = {name: torch.from_numpy(values) for name, values in operands.items()}
     grad_output = leaves.pop("grad_output")
-    output = torch_forward(case, **{name: leaf.requires_grad_() for name, leaf in leaves.items()})
+    parameters = {name: leaf.requires_grad_() for name, leaf in leaves.items()}
+    input = parameters.pop("input")
+    samples = max(1, LARGEST_PART * len(input) // case.conv.unfolded) if case.conv.batched else len(input)
+    output = torch.cat([torch_forward(case, part, **parameters) for part in input.split(samples)])
     gradients = torch.autograd.grad(output, list(leaves.values()), grad_output)
     named = {f"grad_{name}": gradient.numpy() for name, gradient in zip(leaves, gradients, strict=True)}
     return {"output": output.detach().numpy()} | named

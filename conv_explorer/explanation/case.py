@@ -14,6 +14,7 @@ from ..algebra import OPERATORS, RESULTS
 from ..functional import host_of
 from ..geometry import Convolution, Pair, choice, resolve
 from ..terms import PADDING, Index, Planes, Sum, meetings, roles_of, shape_of, term_counts
+from .bounds import require_computable, require_stand_in, require_traceable
 
 SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding", "padding_mode")
 BACKENDS = tuple(name for name in arrays.BACKENDS if name != "torch")  # torch is the judge here
@@ -100,6 +101,7 @@ class Case:
         self.given = {name: array.reshape(self.shape(name)) for name, array in operands.items()}
         self.operands = dict(self.given)
         if "grad_output" not in operands:
+            require_stand_in(self.conv)
             self.operands["grad_output"] = small_integers("grad_output", self.conv.output_shape, self.dtype)
         self._kernel: dict[str, np.ndarray] = {}
         self._autograd: dict[str, np.ndarray] = {}
@@ -136,6 +138,7 @@ class Case:
 
     def cell_near(self, result: str, planes: Planes, centre: Pair | None = None) -> Index:
         """A cell of the result in these planes with many terms, near a position of y or the middle."""
+        require_traceable(self.conv)
         side, (rows, cols, _) = roles_of(self.op, result).side, self.conv.geometry
         cell = list(planes.lead(self.conv, side))
         if result == "grad_bias":
@@ -148,6 +151,7 @@ class Case:
         return tuple(cell)
 
     def sum(self, result: str, cell: Index) -> Sum:
+        require_traceable(self.conv)
         return Sum(self.conv, self.operands, result, cell)
 
     @property
@@ -157,6 +161,7 @@ class Case:
     def kernel(self, result: str) -> np.ndarray:
         """The result by our kernel."""
         if choice("result", result, RESULTS) not in self._kernel:
+            require_computable(self.conv)
             conv = self.conv._replace(batched=True)
             input, weight, grad_output = (self.operands[name] for name in ("input", "weight", "grad_output"))
             self._kernel[result] = {

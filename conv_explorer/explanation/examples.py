@@ -8,10 +8,12 @@ import numpy as np
 
 from ..geometry import Pair, resolve
 from ..geometry.settings import integer, pair
+from ..limits import require_at_most
 from ..terms import shape_of
+from .bounds import require_viewable
 from .case import SETTINGS, Case, small_integers
 
-# A slip of the finger in a control must not fill the memory. The user's own tensors have no limit.
+# A slip of the finger in a control must not fill the memory. The user's own tensors may be larger.
 LARGEST_EXAMPLE = 2**23
 # The smallest value of each setting that has one value per axis.
 PER_AXIS = {"input_size": 1, "kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
@@ -64,24 +66,24 @@ class Settings(NamedTuple):
             if getattr(self, name) % self.groups:
                 raise RuntimeError(f"groups={self.groups} must divide {name}={getattr(self, name)}")
         m, c = (self.out_channels, self.in_channels)[:: 1 if self.op == "conv2d" else -1]
-        shapes = (self.batch, self.in_channels, *self.input_size), (m, c // self.groups, *self.kernel_size)
+        sizes = (self.batch, self.in_channels, *self.input_size), (m, c // self.groups, *self.kernel_size)
         settings = {name: getattr(self, name) for name in SETTINGS}
-        conv = resolve(self.op, *shapes, **settings)
+        conv = resolve(self.op, *sizes, **settings)
         dtype = next((array.dtype for array in own.values()), np.float32)
         limit = max([LARGEST_EXAMPLE, *(array.size for array in own.values())])
-        if max(map(sum, conv.padding)) > limit**0.5:
-            raise ValueError(f"a padding of {max(map(max, conv.padding)):,} cells is too wide to draw")
-        operands = {}
-        for name in ("input", "weight", "grad_output", "bias")[: 4 if self.bias else 3]:
-            shape = shape_of(conv, name)
-            if name in own and own[name].shape == shape:
-                operands[name] = own[name]
-            elif math.prod(shape) > limit:
-                raise ValueError(
-                    f"{name} would have shape {shape}, but an example may have {LARGEST_EXAMPLE:,} cells"
-                )
-            else:
-                operands[name] = small_integers(name, shape, dtype)
+        shapes = {
+            name: shape_of(conv, name)
+            for name in ("input", "weight", "grad_output", "bias")[: 4 if self.bias else 3]
+        }
+        kept = {name: own[name] for name, shape in shapes.items() if name in own and own[name].shape == shape}
+        for name, shape in shapes.items():
+            what = f"{name} would have shape {shape}, with {{}} cells"
+            require_at_most(limit, math.prod(shape), what, "choose a smaller example")
+        require_viewable(conv)
+        operands = {
+            name: kept[name] if name in kept else small_integers(name, shape, dtype)
+            for name, shape in shapes.items()
+        }
         options = {"backend": self.backend, "algorithm": self.algorithm}
         return Case(self.op, operands, candidate, **options, **settings)
 

@@ -1,5 +1,6 @@
 """Validating one call of either operator as a whole."""
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,6 +32,26 @@ class Convolution(NamedTuple):
     def padded_shape(self) -> Shape:
         """Under a padding mode: the shape of the padded input."""
         return (*self.input_shape[:2], self.geometry.rows.x_size, self.geometry.cols.x_size)
+
+    @property
+    def x_shape(self) -> Shape:
+        """The shape of the side that the windows lie on, without its padding."""
+        return self.input_shape if self.op == "conv2d" else self.output_shape
+
+    @property
+    def padded_plane(self) -> Shape:
+        """The size of one plane of x with its padding, of any mode."""
+        return tuple(size + sum(pads) for size, pads in zip(self.x_shape[2:], self.padding, strict=True))
+
+    @property
+    def unfolded(self) -> int:
+        """The cells of all windows of x together: the size of im2col's matrix."""
+        return math.prod(self.x_shape[:2]) * math.prod(a.y_size * a.kernel for a in self.geometry[:-1])
+
+    @property
+    def products(self) -> int:
+        """How many products one result takes, with those that meet padding."""
+        return self.unfolded * self.weight_shape[0] // self.geometry.groups
 
     def border(self, axis: int) -> list[int]:
         """Under a padding mode: the input position that each position of the padded input copies.

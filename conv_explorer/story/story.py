@@ -8,15 +8,18 @@ import numpy as np
 
 from ..algebra import RESULTS
 from ..explanation import text
+from ..explanation.bounds import require_viewable
 from ..explanation.case import Case
 from ..files import replacing
 from ..geometry import choice
+from ..limits import require_at_most
 from ..terms import Index, Planes, Term
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".svg", ".pdf", ".gif", ".html")
+LONGEST_LIST = 2**22  # of terms, each of which takes about 600 bytes
 
 
 class Story:
@@ -40,6 +43,7 @@ class Story:
         Each has `factors`, which are `(name, index, value)`, and `product`. Zero padding gives no term.
         """
         terms = self._case.sum(result, self._case.cell(result, cell))
+        require_at_most(LONGEST_LIST, len(terms), "the list would have {} terms", "`figure` sums them up")
         if self._case.conv.batched:
             return list(terms)
         return [
@@ -73,8 +77,7 @@ class Story:
         suffix, case = Path(path).suffix.lower(), self._case
         if suffix not in FORMATS:
             raise ValueError(f"cannot save {path}: its name must end in one of {', '.join(FORMATS)}")
-        shown = self._cell(result, cell)
-        pinned = None if cell is None else shown
+        pinned = None if cell is None else case.cell(result, cell)
         with replacing(path) as file:
             if suffix == ".html":
                 from ..widgets.page import page_of
@@ -85,10 +88,12 @@ class Story:
 
                 write_gif(file, case, view, result, pinned)
             else:
-                self.figure(result, shown, view=view).savefig(file, format=suffix[1:], dpi=150)
+                self.figure(result, pinned, view=view).savefig(file, format=suffix[1:], dpi=150)
         return Path(path).expanduser()
 
     def _cell(self, result: str, cell: Any) -> Index:
+        """The cell that a picture is about."""
+        require_viewable(self._case.conv)
         if cell is None:
             return self._case.cell_near(choice("result", result, RESULTS), Planes())
         return self._case.cell(result, cell)

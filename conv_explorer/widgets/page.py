@@ -7,6 +7,7 @@ from ..algebra import RESULTS
 from ..explanation.case import Case
 from ..explanation.text import title
 from ..explanation.views import VIEWS
+from ..limits import require_at_most
 from ..markup import Markup, tag
 from ..terms import Index
 from . import bundle
@@ -14,6 +15,7 @@ from .scene import Json, Selection, operand_cells, scene_of
 
 # A page holds each tensor and each result twice: about 20 bytes for an operand cell.
 LARGEST_PAGE = 1_000_000
+MOST_LISTED_MEETINGS = 2**21  # each takes 16 bytes for each result
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 _PAGE_STYLE = (
     ":root { color-scheme: light dark; } body { max-width: 1200px; margin: 16px auto; padding: 0 16px; }"
@@ -27,6 +29,9 @@ def page_of(case: Case, view: str, result: str, cell: Index | None) -> str:
             f"the operands have {cells:,} cells, but a page may hold {LARGEST_PAGE:,}; "
             "explain fewer samples or channels, or save a .png or .svg"
         )
+    meetings = sum(axis.y_size * axis.kernel for axis in case.conv.geometry[:-1])
+    what = "the page would list {} meetings of a window with a tap"
+    require_at_most(MOST_LISTED_MEETINGS, meetings, what, "save a .png or .svg")
     selection = Selection.opening(case, view, result, cell)
     scenes: dict[str, Json] = {}
     arrays: Json = {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..algebra import RESULTS
 from ..explanation import text
+from ..explanation.bounds import require_viewable
 from ..explanation.case import MISMATCH, Case
 from ..explanation.digest import digest
 from ..explanation.sheet import Panel, Product, Sheet, Step, TooLarge
@@ -40,6 +41,7 @@ class Selection(NamedTuple):
     @classmethod
     def opening(cls, case: Case, view: str, result: str, cell: Any) -> "Selection":
         """On `cell`. Without one, in the first planes that have a wrong cell, or else more than zeros."""
+        require_viewable(case.conv)
         rows, cols, _ = case.conv.geometry
         names = choice("view", view, VIEWS), choice("result", result, RESULTS)
         selection = cls(*names, centre=(rows.y_size // 2, cols.y_size // 2))

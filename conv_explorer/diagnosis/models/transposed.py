@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from ..sums import Misfit, Sum
+from ..sums import Misfit, Sum, windows_of
 from . import Compute, Model
 
 _PLACES = ["conv_transpose2d grad_weight"]
@@ -43,21 +43,22 @@ def _inner_call(
         raise Misfit("channels")
     x, y = (side.reshape(len(side), s.groups, -1, *side.shape[2:]) for side in (x, y))
     rows, cols = (_landings(steps, crop, s, a) for a in (0, 1))
-    result = np.einsum("ngcij,hio,wjp->ngchwop", x, rows, cols, optimize=["einsum_path", (0, 1), (0, 1)])
-    result = np.einsum("ngchwop,ngmop->gmchw", result, y).reshape(-1, *result.shape[2:5])
+    result = np.einsum("ngchwop,ngmop->gmchw", windows_of(x, rows, cols), y)
+    result = result.reshape(-1, *result.shape[2:])
     return result.swapaxes(0, 1) if transposing else result
 
 
 def _landings(steps: tuple[str, ...], crop: str, s: Sum, a: int) -> np.ndarray:
-    """For one axis: 1 at [tap, position of x, position of y] where that product lands on that tap."""
+    """For one axis: the position of x whose product with a position of y lands on a tap, or -1."""
     x_step, y_step = ({"stride": s.stride[a], "dilation": s.dilation[a], "1": 1}[step] for step in steps)
-    lands = np.add.outer(x_step * np.arange(s.x.shape[2 + a]), y_step * np.arange(s.y.shape[2 + a]))
+    x_size, y_size = s.x.shape[2 + a], s.y.shape[2 + a]
     size = s.seen[2 + a] if len(s.seen) == 4 else s.shape[2 + a]
-    spare = lands[-1, -1] + 1 - size
+    spare = x_step * (x_size - 1) + y_step * (y_size - 1) + 1 - size
     start = {"start": 0, "padding": s.padding[a], "middle": spare // 2, "end": spare}[crop]
     if s.strict and not 0 <= start <= spare:
         raise Misfit
-    return (lands == start + np.arange(size)[:, None, None]).astype(float)
+    i, between = np.divmod(start + np.arange(size)[:, None] - y_step * np.arange(y_size), x_step)
+    return np.where((between == 0) & (i >= 0) & (i < x_size), i, -1)
 
 
 TRANSPOSED_INNER_CALL = [

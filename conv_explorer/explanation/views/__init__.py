@@ -4,6 +4,7 @@ import numpy as np
 
 from ...algebra import RESULTS
 from ...geometry import choice
+from ..bounds import require_viewable
 from ..case import Case
 from ..sheet import Sheet
 from . import convolution, coverage, duality, im2col, matrix, stamp, sums
@@ -22,5 +23,6 @@ VIEWS = {
 def sheet_of(case: Case, view: str, result: str) -> Sheet:
     """Raises `TooLarge` if the view can't be drawn. grad_bias, a plain sum, has only the one view."""
     build = VIEWS[choice("view", view, VIEWS)][1]
+    require_viewable(case.conv)
     with np.errstate(all="ignore"):
         return (sums.sheet if choice("result", result, RESULTS) == "grad_bias" else build)(case, result)

@@ -42,7 +42,7 @@ def _notes(case: Case, name: str, side: str) -> list[Note]:
     effect = "so it is never used" if name == "grad_output" else effect
     for axis in (0, 1):
         table, positions = meetings(case.conv, axis), np.arange(case.shape(name)[2 + axis])
-        dead = np.setdiff1d(positions, table[side][table["x"] != PADDING])
+        dead = positions[~np.isin(positions, table[side][table["x"] != PADDING], kind="table")]
         reasons = {("dead", f"it meets only padding, {effect}"): dead}
         if side == "x":
             past = dead > table["padded"].max()
