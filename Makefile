@@ -25,3 +25,5 @@ lint: env
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+	"$(BIN)/oxlint" conv_explorer
+	"$(BIN)/tsc"

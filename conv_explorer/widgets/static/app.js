@@ -1,7 +1,6 @@
 // The whole view: tabs, the sheet, the inspector, and the talk with the host.
 //
-// A host is a widget's model or an exported page. It has `scene()`, `selection()`, `select(selection)`
-// and `send(message)`, and calls `update()` when the first two have changed.
+// A `Host` is a widget's model or an exported page. It calls `update()` when its scene or selection changes.
 
 import { Code } from "./code.js";
 import { button, el, fill, indexField, isNotebookKey, patch } from "./dom.js";
@@ -16,15 +15,15 @@ const LETTERS =
   "m, oh, ow of the side with one cell per window; kh, kw is a tap of the kernel.";
 
 export class App {
-  constructor(host) {
-    Object.assign(this, {
-      host,
-      code: new Code(),
-      head: el("div"),
-      stage: el("div"),
-      foot: el("div"),
-      memory: { grids: [] },
-    });
+  code = new Code();
+  head = el("div");
+  stage = el("div");
+  foot = el("div");
+  memory = { grids: /** @type {Zoom[]} */ ([]) };
+  /** @type {Map<string, Digest>} */ digests = new Map();
+
+  constructor(/** @type {Host} */ host) {
+    this.host = host;
     this.inspector = new Inspector({
       goToTerm: (term) => this.sheet.goToTerm(term),
       openBlock: (block) => this.sheet.openBlock(block),
@@ -51,13 +50,13 @@ export class App {
     this.abort?.abort();
   }
 
-  select(changes) {
+  select(/** @type {Partial<ViewSelection>} */ changes) {
     const before = this.host.selection();
     this.published = JSON.stringify({ ...before, ...changes });
     if (this.published !== JSON.stringify(before)) this.host.select({ ...before, ...changes });
   }
 
-  /** Select what the sheet doesn't show yet. */
+  /** Select what the sheet doesn't show yet. @param {Partial<ViewSelection>} changes */
   request(changes) {
     this.select(changes);
     this.published = null;
@@ -68,21 +67,22 @@ export class App {
     const scene = this.host.scene(),
       selection = this.host.selection();
     if (scene.result !== selection.result) return; // its scene is on the way
-    const focused = this.node.contains(document.activeElement) && document.activeElement.dataset.focus;
+    const active = document.activeElement,
+      focused = this.node.contains(active) && active.getAttribute("data-focus");
     if (scene !== this.scene) this.build(scene, selection);
     else if (JSON.stringify(selection) !== this.published) this.sheet?.follow(selection);
     this.published = JSON.stringify(selection);
     if (focused) this.refocus(focused);
   }
 
-  /** Redrawing must not take the keyboard from the user. */
+  /** Redrawing must not take the keyboard from the user. @param {string} name */
   refocus(name) {
-    [...this.node.querySelectorAll("[data-focus]")]
+    [.../** @type {NodeListOf<HTMLElement>} */ (this.node.querySelectorAll("[data-focus]"))]
       .find((node) => node.dataset.focus === name)
       ?.focus({ preventScroll: true });
   }
 
-  build(scene, selection) {
+  build(/** @type {Scene} */ scene, /** @type {ViewSelection} */ selection) {
     const goesOn = scene.view === this.scene?.view && scene.result === this.scene.result && !scene.tooLarge;
     const last = goesOn ? this.sheet : null;
     if (!goesOn) this.close();
@@ -116,14 +116,15 @@ export class App {
     this.sheet.follow(selection, last);
   }
 
-  hints(scene) {
+  hints(/** @type {Scene} */ scene) {
     const editing = scene.panels.some((panel) => panel.editable) && " Double-click an operand to edit it.";
     return [el("p", { class: "ce-hint" }, KEYS, editing), el("p", { class: "ce-hint" }, LETTERS)];
   }
 
-  tabs(key, titles) {
+  tabs(/** @type {"view" | "result"} */ key, /** @type {string[][]} */ titles) {
     const { scene } = this;
-    const tab = ([name, title]) => {
+    const tab = (/** @type {string[]} */ [name, title]) => {
+      /** @type {Partial<ViewSelection>} */
       const changes = key === "result" ? { result: name, cell: null } : { view: name };
       const isPlain = key === "view" && scene.result === "grad_bias" && name !== "terms";
       return button(
@@ -140,7 +141,7 @@ export class App {
     return el("div", { role: "group", "aria-label": key }, titles.map(tab));
   }
 
-  /** The case in words, and the verdict on the whole result. */
+  /** The case in words, and the verdict on the whole result. @param {Scene} scene */
   summary(scene) {
     const next = () => {
       const at = scene.wrong.findIndex((cell) => String(cell) === String(this.host.selection().cell));
@@ -160,13 +161,13 @@ export class App {
     );
   }
 
-  goToCell(cell) {
+  goToCell(/** @type {number[]} */ cell) {
     const { planes } = this.host.selection(),
       lead = cell.length === 1 ? [planes[0], cell[0]] : cell;
     this.request({ cell, planes: planesShowing(this.scene, this.sheet.final.side, lead, planes) });
   }
 
-  /** Where only a part is drawn: which, and fields that move it. */
+  /** Where only a part is drawn: which, and fields that move it. @param {Scene} scene */
   place(scene) {
     if (!scene.slice && !this.sheet.panels.some((panel) => panel.isCropped)) return null;
     const fields = ["oh", "ow"].map((letter, axis) =>
@@ -180,7 +181,7 @@ export class App {
     return el("p", { class: "ce-note" }, text, scene.positions && [" Centred on ", fields]);
   }
 
-  refusal(scene) {
+  refusal(/** @type {Scene} */ scene) {
     const offer = () => this.request({ sliced: true });
     return el(
       "p",
@@ -192,13 +193,13 @@ export class App {
   }
 
   /** The digest of a large sum, if it has come. Only one request is under way at a time. */
-  digestOf(cell) {
+  digestOf(/** @type {number[]} */ cell) {
     const known = this.digests.get(String(cell));
     if (!known && !this.asked) this.host.send({ digest: (this.asked = cell), result: this.scene.result });
     return known;
   }
 
-  keep(packed) {
+  keep(/** @type {PackedDigest} */ packed) {
     if (packed.case !== this.scene.case || packed.result !== this.scene.result) return;
     if (this.digests.size > 64) this.digests.clear();
     const [subtotals, contributions, curve] = [packed.subtotals, packed.contributions, packed.curve].map(
@@ -219,7 +220,7 @@ export class App {
     });
   }
 
-  receive(packed) {
+  receive(/** @type {PackedDigest} */ packed) {
     this.asked = null;
     this.keep(packed);
     this.sheet?.repaint();

@@ -3,18 +3,23 @@
 import { button, clamp, el, factorText, numberText } from "./dom.js";
 import { heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
 
-const chart = (title, ...children) =>
+/** @typedef {(value: number) => number} Height */
+
+const chart = (/** @type {string} */ title, /** @type {Child[]} */ ...children) =>
   el("figure", { class: "ce-chart" }, el("figcaption", {}, title), ...children);
 
-/** A plot of `values` whose paths `draw` makes from the height of a value. A click picks a share of it. */
+/** A plot of `values` whose paths `draw` makes from the height of a value. A click picks a share of it.
+ * @param {Numbers} values @param {number} width @param {(y: Height) => Child} draw
+ * @param {(share: number) => void} pick */
 function plot(values, width, draw, pick) {
   const finite = Array.from(values).filter(Number.isFinite);
   const low = Math.min(0, ...finite),
     high = Math.max(0, ...finite);
+  /** @param {number} value */
   const y = (value) => 97 - (94 * (clamp(value || 0, low, high) - low)) / (high - low || 1);
   const axis = el("path", { class: "ce-axis", d: `M0 ${y(0)}H${width}` });
-  const onclick = (event) => {
-    const box = event.currentTarget.getBoundingClientRect();
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    const box = svg.getBoundingClientRect();
     pick(clamp((event.clientX - box.left) / box.width, 0, 0.999999));
   };
   const svg = el("svg", { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none", onclick }, draw(y), axis);
@@ -22,9 +27,11 @@ function plot(values, width, draw, pick) {
   return [svg, el("small", {}, `from ${numberText(low, 3)} to ${numberText(high, 3)}${special}`)];
 }
 
+/** @param {Sum} sum @param {Digest} digest @param {string} noun @param {Sheet["openBlock"]} open */
 export function subtotalChart(sum, digest, noun, open) {
   const { subtotals } = digest;
-  const draw = (y) => {
+  const draw = (/** @type {Height} */ y) => {
+    /** @param {number} block */
     const bar = (block) => `M${block + 0.1} ${y(0)}V${y(subtotals[block])}h0.8V${y(0)}z`;
     return [
       el("path", { class: "ce-open-bar", d: `M${sum.open} 0v100h1V0z` }),
@@ -35,11 +42,12 @@ export function subtotalChart(sum, digest, noun, open) {
   return chart(`Subtotal by ${noun}; click to open`, bars);
 }
 
+/** @param {Sum} sum @param {Digest} digest @param {number} term @param {Sheet["goToTerm"]} goTo */
 export function digestCharts(sum, digest, term, goTo) {
   const { contributions, shape, curve } = digest,
     scale = heatScale(contributions);
-  const map = heatCanvas(...shape, (at) => heatColour(contributions[at], scale));
-  const draw = (y) => [
+  const map = heatCanvas(shape[0], shape[1], (at) => heatColour(contributions[at], scale));
+  const draw = (/** @type {Height} */ y) => [
     term !== null &&
       el("path", { class: "ce-axis", d: `M${((term + 1) / sum.count) * (curve.length - 1)} 0v100` }),
     el("path", {

@@ -25,7 +25,7 @@ export class Code {
     patch(this.copier, done ? "Copied" : "Selected: press Ctrl+C");
   }
 
-  load(scene) {
+  load(/** @type {Scene} */ scene) {
     this.scene = scene;
     this.node.hidden = !scene.code;
     if (!scene.code) return;
@@ -43,23 +43,24 @@ export class Code {
   }
 
   /** Show the loop variables of a term, or of the open block's first, beside the lines that set them. */
-  show(sum, term) {
+  show(/** @type {Sum} */ sum, /** @type {number} */ term) {
     term ??= sum.open * sum.perBlock;
     const block = sum.blockOf(term),
       isInLoop = block !== undefined;
+    /** @type {Record<string, number>} */
     const variables = isInLoop && this.scene.code ? this.variables(sum, block, term % sum.perBlock) : {};
     this.scene.code?.listing.forEach((line, at) => {
       const bound = line.binds
         .filter((name) => name in variables)
         .map((name) => `${name}=${variables[name]}`);
       patch(
-        this.listing.children[at].lastChild,
+        this.listing.children[at].lastElementChild,
         line.adds && isInLoop ? `◀ term ${term + 1}` : bound.join(" "),
       );
     });
   }
 
-  variables(sum, block, place) {
+  variables(/** @type {Sum} */ sum, /** @type {number} */ block, /** @type {number} */ place) {
     const [n, m, c] = sum.blocks[block],
       [ms, cs] = this.scene.groupSizes,
       [first] = sum.operands;

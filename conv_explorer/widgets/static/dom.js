@@ -1,74 +1,83 @@
 // Making elements and writing numbers. Text only ever enters the page as text nodes.
 
-const HANDLERS = ["onclick", "onchange"];
+const HANDLERS = /** @type {const} */ (["onclick", "onchange"]);
 const SVG_TAGS = new Set(["svg", "path"]);
 
-/** An element. Attributes that are among `HANDLERS` are functions; null and false are left out. */
+/** An element. Attributes that are among `HANDLERS` are functions; null and false are left out.
+ * @type {<K extends keyof Tags>(tag: K, attributes?: Attributes, ...children: Child[]) => Tags[K]} */
 export function el(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (HANDLERS.includes(name)) node[name] = value;
-    else if (value != null && value !== false) node.setAttribute(name, value);
+    if (HANDLERS.some((handler) => handler === name)) Object.assign(node, { [name]: value });
+    else if (value != null && value !== false) node.setAttribute(name, String(value));
   }
-  return fill(node, ...children);
+  return /** @type {any} */ (fill(node, ...children));
 }
 
-export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(2).filter((child) => child != null && child !== false));
+export function fill(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...children) {
+  node.replaceChildren(...children.flat(2).filter((child) => child !== false).filter((child) => child != null));
   return node;
 }
 
 /** As `fill`, but nodes that are there already are only corrected: they cost no restyling, and keep the focus. */
-export function patch(node, ...children) {
+export function patch(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...children) {
   morphChildren(node, fill(document.createDocumentFragment(), ...children));
 }
 
-function morphChildren(node, model) {
+function morphChildren(/** @type {Node & ParentNode} */ node, /** @type {Node} */ model) {
   const wanted = [...model.childNodes];
   while (node.childNodes.length > wanted.length) node.lastChild.remove();
   wanted.forEach((fresh, at) => {
     const old = node.childNodes[at];
     if (!old) node.append(fresh);
     else if (old.nodeName !== fresh.nodeName || old.nodeName === "CANVAS") old.replaceWith(fresh);
-    else if (old.nodeType !== Node.TEXT_NODE) morph(old, fresh);
-    else if (old.data !== fresh.data) old.data = fresh.data;
+    else if (old.nodeType !== Node.TEXT_NODE) morph(/** @type {any} */ (old), /** @type {any} */ (fresh));
+    else if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   });
 }
 
-function morph(old, fresh) {
+function morph(/** @type {HTMLInputElement} */ old, /** @type {HTMLInputElement} */ fresh) {
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes)
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  for (const name of HANDLERS) if (old[name] || fresh[name]) old[name] = fresh[name];
+  for (const name of HANDLERS) if (old[name] || fresh[name]) Object.assign(old, { [name]: fresh[name] });
   if (old.nodeName === "INPUT") old.value = fresh.value;
   morphChildren(old, fresh);
 }
 
+/** @param {Child} label @param {string} title @param {() => void} onclick @param {Attributes} attributes */
 export function button(label, title, onclick, attributes = {}) {
   return el("button", { type: "button", title, onclick, ...attributes }, label);
 }
 
-/** A labelled field for an index below `count`. By `name` it gets the focus back in a new scene. */
+/** A labelled field for an index below `count`. By `name` it gets the focus back in a new scene.
+ * @param {string} label @param {number} value @param {number} count
+ * @param {(index: number) => void} choose @param {string} [name] */
 export function indexField(label, value, count, choose, name) {
-  const onchange = ({ target }) => choose(clamp(Math.round(Number(target.value)), 0, count - 1));
+  const onchange = (/** @type {{target: HTMLInputElement}} */ { target }) =>
+    choose(clamp(Math.round(Number(target.value)), 0, count - 1));
   const input = el("input", { type: "number", min: 0, max: count - 1, value, onchange, "data-focus": name });
   return el("label", { class: "ce-index", title: `0 to ${count - 1}` }, `${label} =`, input);
 }
 
 /** Shortcuts such as Ctrl+S and Shift+Enter keep their meaning inside the explorer. */
-export const isNotebookKey = (event) =>
+export const isNotebookKey = (/** @type {KeyboardEvent} */ event) =>
   event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter");
 
+/** @param {number} value @param {number} low @param {number} high */
 export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
+/** @param {number} from @param {number} to */
 export const range = (from, to) => Array.from({ length: Math.max(to - from, 0) }, (_, i) => from + i);
 export const grouped = new Intl.NumberFormat("en").format;
+/** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+/** @param {string} tensor @param {number[]} index */
 export const cellName = (tensor, index) => `${tensor}[${index.join(",")}]`;
 
 /** A number to `digits` significant digits. One that the browser doesn't have is an ellipsis. */
-export function numberText(value, digits = 7) {
+export function numberText(/** @type {number} */ value, digits = 7) {
   if (value === undefined) return "…";
   if (!Number.isFinite(value)) return String(value).replace("Infinity", "Inf");
   if (Number.isSafeInteger(value) && digits >= 7) return String(value);
@@ -77,7 +86,7 @@ export function numberText(value, digits = 7) {
   return size !== 0 && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-/** A number that fits in a cell. */
+/** A number that fits in a cell. @param {number} value */
 export function cellText(value) {
   if (value === undefined) return "";
   const size = Math.abs(value);
@@ -86,9 +95,9 @@ export function cellText(value) {
   return String(Number(value.toFixed(size < 10 ? 2 : size < 100 ? 1 : 0)));
 }
 
-export function factorText(value) {
+export function factorText(/** @type {number} */ value) {
   return value < 0 ? `(${numberText(value, 4)})` : numberText(value, 4);
 }
 
 /** Neighbouring terms get hues far apart. Colour is never the only sign: terms are numbered too. */
-export const pairHue = (number) => Math.round((250 + number * 137.5) % 360);
+export const pairHue = (/** @type {number} */ number) => Math.round((250 + number * 137.5) % 360);

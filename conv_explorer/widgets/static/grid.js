@@ -9,9 +9,18 @@ const MOST_NUMBERED = 99; // a longer number doesn't fit the corner of a cell
 const LEAD_LETTERS = { x: ["n", "c"], y: ["n", "m"], w: ["m", "c"] };
 
 export class Grid {
-  /** `listener` hears `point`, `leave`, `pin`, `key`, `edit` and `open`, each with this grid first. */
+  /** @type {Area[]} */ lit = [];
+  /** @type {Cell[]} */ touched;
+  /** @type {Planes} */ planes;
+  /** @type {number[]} */ lead;
+  /** @type {number[]} */ rows;
+  /** @type {number[]} */ cols;
+
+  /** @param {Panel} panel @param {Sheet} [listener] @param {Zoom} memory */
   constructor(panel, listener, memory = {}) {
-    Object.assign(this, { panel, listener, lit: [], memory });
+    this.panel = panel;
+    this.listener = listener;
+    this.memory = memory;
     const extent = String([panel.extent(0), panel.extent(1)]);
     if (memory.extent !== extent) Object.assign(memory, { extent, zoom: 1, corner: [-Infinity, -Infinity] });
     this.head = el("figcaption");
@@ -35,18 +44,19 @@ export class Grid {
 
   listen() {
     const { body, listener } = this;
-    const at = (action) => (event) => {
+    const at = (/** @type {(...cell: Pair) => void} */ action) => (/** @type {MouseEvent} */ event) => {
       const cell = this.cellUnder(event);
-      if (cell && event.target.tagName !== "INPUT") action(...cell);
+      if (cell && !(event.target instanceof HTMLInputElement)) action(...cell);
     };
     const point = at((row, col) => listener.point(this, row, col));
     body.addEventListener("mouseover", point);
     body.addEventListener("mousemove", (event) =>
       event.buttons === 1 && this.grip ? this.drag(event) : point(event),
     );
-    body.addEventListener("mouseleave", () => listener.leave(this));
+    body.addEventListener("mouseleave", () => listener.leave());
     body.addEventListener("mousedown", (event) => {
-      this.grip = this.memory.zoom > 1 && { x: event.clientX, y: event.clientY, corner: this.memory.corner };
+      const { zoom, corner } = this.memory;
+      this.grip = zoom > 1 ? { x: event.clientX, y: event.clientY, corner, moved: false } : null;
     });
     body.addEventListener(
       "click",
@@ -60,7 +70,7 @@ export class Grid {
       }),
     );
     body.addEventListener("keydown", (event) => event.target === body && listener.key(this, event));
-    const wheel = (event) => {
+    const wheel = (/** @type {WheelEvent} */ event) => {
       if (!event.ctrlKey) return;
       event.preventDefault();
       this.zoomBy(event.deltaY < 0 ? 1.5 : 1 / 1.5, this.cellUnder(event));
@@ -68,9 +78,11 @@ export class Grid {
     body.addEventListener("wheel", wheel, { passive: false });
   }
 
+  /** @param {MouseEvent} event @returns {Pair} */
   cellUnder(event) {
-    if (this.cells) return event.target.position;
+    if (this.cells) return /** @type {Cell} */ (event.target).position;
     const box = this.body.getBoundingClientRect();
+    /** @param {number[]} lines @param {number} share */
     const along = (lines, share) => lines[clamp(Math.floor(share * lines.length), 0, lines.length - 1)];
     return [
       along(this.rows, (event.clientY - box.top) / box.height),
@@ -78,7 +90,7 @@ export class Grid {
     ];
   }
 
-  drag(event) {
+  drag(/** @type {MouseEvent} */ event) {
     const box = this.body.getBoundingClientRect(),
       { x, y, corner } = this.grip;
     const down = Math.round(((y - event.clientY) / box.height) * this.rows.length);
@@ -88,29 +100,30 @@ export class Grid {
     this.moveTo([corner[0] + down, corner[1] + across]);
   }
 
+  /** @param {number} factor @param {Pair} [centre] */
   zoomBy(factor, centre) {
     centre ??= this.centre();
     this.memory.zoom = clamp(this.memory.zoom * factor, 1, Math.max(this.longest() / 6, 1));
     this.centreOn(...centre);
   }
 
-  centreOn(row, col) {
+  centreOn(/** @type {number} */ row, /** @type {number} */ col) {
     this.moveTo([row, col].map((position, axis) => position - Math.floor(this.span(axis) / 2)));
   }
 
-  moveTo(corner) {
+  moveTo(/** @type {number[]} */ corner) {
     this.memory.corner = corner;
     this.draw(this.planes);
     this.light(this.lit);
   }
 
-  /** The middle of what is lit, or else of what is in view. */
+  /** The middle of what is lit, or else of what is in view. @returns {Pair} */
   centre() {
     const { rows, cols } = this.lit.findLast((area) => area.rows.length && area.cols.length) ?? this;
     return [rows[rows.length >> 1], cols[cols.length >> 1]];
   }
 
-  reveal(row, col) {
+  reveal(/** @type {number} */ row, /** @type {number} */ col) {
     if (this.memory.zoom > 1 && !(this.rows.includes(row) && this.cols.includes(col)))
       this.centreOn(row, col);
   }
@@ -119,23 +132,22 @@ export class Grid {
     return Math.max(...[0, 1].map((axis) => this.panel.extent(axis)).map(([from, to]) => to - from));
   }
 
-  span(axis) {
+  span(/** @type {number} */ axis) {
     const [from, to] = this.panel.extent(axis);
     return Math.min(to - from, Math.ceil(this.longest() / this.memory.zoom));
   }
 
-  draw(planes) {
+  draw(/** @type {Planes} */ planes) {
     const { panel, memory } = this,
       lead = panel.lead(planes);
-    [this.rows, this.cols] = [0, 1].map((axis) => {
+    const [rows, cols] = [0, 1].map((axis) => {
       const [from, to] = panel.extent(axis),
         first = clamp(memory.corner[axis], from, to - this.span(axis));
       return range(first, first + this.span(axis));
     });
-    memory.corner = [this.rows[0], this.cols[0]];
-    Object.assign(this, { planes, lead, touched: [], cells: null });
-    const { rows, cols } = this,
-      values = [];
+    memory.corner = [rows[0], cols[0]];
+    Object.assign(this, { rows, cols, planes, lead, touched: [], cells: null });
+    const values = /** @type {number[]} */ ([]);
     for (const row of rows) for (const col of cols) values.push(panel.value(lead, row, col));
     const scale = heatScale(values),
       isFew = values.length <= MOST_ELEMENTS;
@@ -152,8 +164,9 @@ export class Grid {
     this.body.classList.toggle("ce-matrix", !panel.side);
     this.body.style.cssText = `--rows: ${rows.length}; --cols: ${cols.length}; --side: ${Math.max(rows.length, cols.length)}`;
     this.width = isMap ? 8 : cols.length * (letters > 3 ? 1.3 : 1);
+    /** @type {(at: number) => Pair} */
     const position = (at) => [rows[Math.floor(at / cols.length)], cols[at % cols.length]];
-    const isWrong = (at) => panel.marks?.at(lead, ...position(at)) === MISMATCH;
+    const isWrong = (/** @type {number} */ at) => panel.marks?.at(lead, ...position(at)) === MISMATCH;
     if (isFew) {
       this.cells = values.map((value, at) => {
         const cell = this.cellElement(...position(at), hasNumbers ? cellText(value) : "", isWrong(at));
@@ -164,13 +177,14 @@ export class Grid {
       });
       fill(this.body, this.cells);
     } else {
-      const ink = (getComputedStyle(this.body).color.match(/[\d.]+/g) ?? [0, 0, 0]).slice(0, 3);
+      const ink = (getComputedStyle(this.body).color.match(/[\d.]+/g) ?? [0, 0, 0]).slice(0, 3).map(Number);
+      /** @param {number} at */
       const colour = (at) => (isWrong(at) ? [...ink, 255] : heatColour(values[at], scale));
       this.veil = el("div", { class: "ce-veil" });
       fill(this.body, heatCanvas(rows.length, cols.length, colour), this.veil);
     }
     this.drawHead();
-    const zoom = (sign, name, factor) =>
+    const zoom = (/** @type {string} */ sign, /** @type {string} */ name, /** @type {number} */ factor) =>
       button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
     patch(
       this.foot,
@@ -201,7 +215,7 @@ export class Grid {
     const { panel, lead } = this,
       letters = LEAD_LETTERS[panel.side] ?? [];
     const fields = letters.map((letter, axis) => {
-      const open = (index) => this.listener.open(this, lead.with(axis, index));
+      const open = (/** @type {number} */ index) => this.listener.open(this, lead.with(axis, index));
       return (
         panel.shape[axis] > 1 &&
         indexField(letter, lead[axis], panel.shape[axis], open, letter + panel.number)
@@ -212,6 +226,7 @@ export class Grid {
     patch(this.head, lines, fields.some(Boolean) && el("span", {}, fields));
   }
 
+  /** @param {number} row @param {number} col @param {string} text @param {boolean} isWrong */
   cellElement(row, col, text, isWrong) {
     const { panel, lead } = this,
       id = panel.id(lead, row, col),
@@ -228,10 +243,10 @@ export class Grid {
     // The zeros of a matrix stay blank, so that its pattern shows.
     const isBlank = id === NO_CELL && !panel.side && panel.tensor !== panel.scene.result;
     const cell = el("div", { class: classes.join(" "), ...names }, isBlank ? "" : text);
-    return Object.assign(cell, { position: [row, col], plainClass: cell.className });
+    return Object.assign(cell, { position: /** @type {Pair} */ ([row, col]), plainClass: cell.className });
   }
 
-  cellAt(row, col) {
+  cellAt(/** @type {number} */ row, /** @type {number} */ col) {
     const r = row - this.rows[0],
       c = col - this.cols[0];
     return r >= 0 && c >= 0 && r < this.rows.length && c < this.cols.length
@@ -239,7 +254,7 @@ export class Grid {
       : undefined;
   }
 
-  /** Each area is `{kind, rows, cols}`, and may have `number(place)`: the term of each of its cells. */
+  /** An area's `number` gives the term of each of its cells. @param {Area[]} areas */
   light(areas) {
     this.lit = areas;
     this.body.classList.toggle(
@@ -258,6 +273,7 @@ export class Grid {
     const { panel } = this;
     for (const { kind, rows, cols, number } of areas) {
       // A copy in the padding lights the cell that it copies too.
+      /** @param {number[]} lines @param {number} axis @param {number[]} shown */
       const inView = (lines, axis, shown) =>
         lines
           .map((line, at) => ({ at, lines: [line, panel.source(axis, line)] }))
@@ -274,16 +290,17 @@ export class Grid {
     }
   }
 
-  mark(cell, kind, term) {
+  mark(/** @type {Cell} */ cell, /** @type {string} */ kind, /** @type {number} */ term) {
     if (!cell) return;
     cell.classList.add(`ce-${kind}`);
     this.touched.push(cell);
     if (term === undefined) return;
-    cell.style.setProperty("--hue", pairHue(term));
-    if (term < MOST_NUMBERED) cell.dataset.pair = term + 1;
+    cell.style.setProperty("--hue", String(pairHue(term)));
+    if (term < MOST_NUMBERED) cell.dataset.pair = String(term + 1);
   }
 
-  /** Open a field in an operand's cell. Enter takes its number, and Escape leaves the cell alone. */
+  /** Open a field in an operand's cell. Enter takes its number, and Escape leaves the cell alone.
+   * @param {number} row @param {number} col @param {string} [typed] */
   edit(row, col, typed) {
     const { panel, lead } = this,
       cell = this.cellAt(row, col);

@@ -5,26 +5,28 @@ import { el, numberText, range } from "./dom.js";
 const MOST_BOXES = 400;
 const NEGATIVE = [40, 120, 235],
   POSITIVE = [240, 125, 20];
+/** @type {Record<string, number[]>} */
 const NON_FINITE = { NaN: [205, 40, 205, 255], Inf: [255, 225, 0, 255], "-Inf": [0, 225, 225, 255] };
 
 /** Red, green, blue and opacity. The power keeps small values visible beside a few large ones. */
-export function heatColour(value, scale) {
+export function heatColour(/** @type {number} */ value, /** @type {number} */ scale) {
   if (value === undefined) return [0, 0, 0, 0];
   if (!Number.isFinite(value)) return NON_FINITE[numberText(value)];
   const hue = value < 0 ? NEGATIVE : POSITIVE;
   return [hue[0], hue[1], hue[2], 235 * (Math.abs(value) / (scale || 1)) ** 0.75];
 }
 
-export const cssColour = ([r, g, b, a], strength = 1) =>
+export const cssColour = (/** @type {number[]} */ [r, g, b, a], strength = 1) =>
   `rgb(${r} ${g} ${b} / ${((a / 255) * strength).toFixed(2)})`;
 
-export function heatScale(values) {
+export function heatScale(/** @type {Iterable<number>} */ values) {
   let scale = 0;
   for (const value of values) if (Number.isFinite(value)) scale = Math.max(scale, Math.abs(value));
   return scale;
 }
 
-/** A canvas with one pixel for each cell. */
+/** A canvas with one pixel for each cell.
+ * @param {number} rows @param {number} cols @param {(at: number) => number[]} colourAt */
 export function heatCanvas(rows, cols, colourAt) {
   const canvas = el("canvas", { width: cols, height: rows, class: "ce-heat" });
   if (rows && cols) {
@@ -35,8 +37,8 @@ export function heatCanvas(rows, cols, colourAt) {
   return canvas;
 }
 
-export function heatKey(values, scale) {
-  const swatch = (value, text) =>
+export function heatKey(/** @type {Numbers | number[]} */ values, /** @type {number} */ scale) {
+  const swatch = (/** @type {number} */ value, /** @type {string} */ text) =>
     el(
       "span",
       {},
@@ -53,7 +55,7 @@ export function heatKey(values, scale) {
 }
 
 /** For a canvas that shows the rows and cols of `view`: a box around each lit area. Stripes veil what it skips. */
-export function areaBoxes(areas, view) {
+export function areaBoxes(/** @type {Area[]} */ areas, /** @type {Lines} */ view) {
   return areas.slice(-MOST_BOXES).flatMap((area) => {
     const [rows, cols] = [
       [area.rows, view.rows],
@@ -64,9 +66,11 @@ export function areaBoxes(areas, view) {
     if (area.kind === "met" || !rows.length || !cols.length) return [];
     const [top, left] = [Math.min(...rows), Math.min(...cols)];
     const [height, width] = [Math.max(...rows) - top + 1, Math.max(...cols) - left + 1];
+    /** @param {number} cells @param {number[]} shown */
     const share = (cells, shown) => `${(100 * cells) / shown.length}%`;
     const style = `top: ${share(top, view.rows)}; height: ${share(height, view.rows)};
         left: ${share(left, view.cols)}; width: ${share(width, view.cols)}`;
+    /** @param {number[]} lines @param {number} first @param {number} count */
     const skipped = (lines, first, count) => {
       const kept = new Set(lines);
       return range(0, count).filter((line) => !kept.has(first + line));
@@ -80,6 +84,6 @@ export function areaBoxes(areas, view) {
       { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" },
       el("path", { d: stripes.join("") }),
     );
-    return el("div", { class: `ce-box ce-${area.kind}`, style }, stripes.length > 0 && veil);
+    return [el("div", { class: `ce-box ce-${area.kind}`, style }, stripes.length > 0 && veil)];
   });
 }

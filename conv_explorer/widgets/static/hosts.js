@@ -2,7 +2,7 @@
 
 import { App } from "./app.js";
 
-function renderWidget({ model, el: container }) {
+function renderWidget(/** @type {ExplorerWidget} */ { model, el: container }) {
   const app = new App({
     scene: () => model.get("scene"),
     selection: () => model.get("selection"),
@@ -25,7 +25,7 @@ function renderWidget({ model, el: container }) {
   };
 }
 
-function renderPage(container, { scenes, arrays, selection }) {
+function renderPage(/** @type {Element} */ container, /** @type {Page} */ { scenes, arrays, selection }) {
   for (const scene of Object.values(scenes)) scene.arrays = arrays;
   const app = new App({
     scene() {

@@ -11,14 +11,16 @@ const MOST_CHIPS = 36,
 const BLOCK_NOUNS = { n: "sample", m: "channel", c: "channel" };
 
 export class Inspector {
-  /** `actions` has `goToTerm(term)`, `openBlock(block)` and `nextCell(isFirst)`. */
-  constructor(actions) {
+  comparison = el("div", { class: "ce-comparison" });
+  subtotals = el("div", { class: "ce-subtotals" });
+  terms = el("div", { class: "ce-terms" });
+  charts = el("div", { class: "ce-charts" });
+
+  constructor(/** @type {Pick<Sheet, "goToTerm" | "openBlock" | "nextCell">} */ actions) {
     this.actions = actions;
     this.stepper = new Stepper("term", (term) => actions.goToTerm(term));
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
     this.stepper.slider.before(this.cellPlayer.node);
-    for (const part of ["comparison", "subtotals", "terms", "charts"])
-      this[part] = el("div", { class: `ce-${part}` });
     const parts = [this.comparison, this.stepper.node, this.subtotals, this.terms, this.charts];
     this.node = el("section", { class: "ce-inspector" }, parts);
   }
@@ -28,7 +30,9 @@ export class Inspector {
     this.cellPlayer.stop();
   }
 
-  /** `digest` is undefined while Python is still adding up a large sum. */
+  /** `digest` is undefined while Python is still adding up a large sum.
+   * @param {Scene} scene @param {{name: string, isPinned: boolean, compared: Compared}} _
+   * @param {Sum} sum @param {Digest} digest @param {number} term */
   show(scene, { name, isPinned, compared }, sum, digest, term) {
     const pinned =
       isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
@@ -49,7 +53,7 @@ export class Inspector {
     patch(this.charts, charts);
   }
 
-  subtotalButtons(sum, digest, noun) {
+  subtotalButtons(/** @type {Sum} */ sum, /** @type {Digest} */ digest, /** @type {string} */ noun) {
     const buttons = Array.from(digest.subtotals, (subtotal, block) => {
       const label = [el("small", {}, `${blockName(sum, block)} `), el("b", {}, numberText(subtotal, 5))];
       const state = { "aria-pressed": String(block === sum.open), "data-block": block };
@@ -62,13 +66,13 @@ export class Inspector {
   }
 
   /** The terms of the open block, or as many around the current one as can be read. */
-  showTerms(sum, term) {
+  showTerms(/** @type {Sum} */ sum, /** @type {number} */ term) {
     const first = sum.open * sum.perBlock,
       end = first + sum.perBlock;
     const most = sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS;
     const from = term >= first && term < end ? term - ((term - first) % most) : first,
       to = Math.min(from + most, end);
-    const chip = (number) => {
+    const chip = (/** @type {number} */ number) => {
       const factors = sum.factors(number);
       const label = [
         el("sup", {}, String(number + 1)),
@@ -85,6 +89,7 @@ export class Inspector {
         },
       );
     };
+    /** @type {(Leaf | Leaf[])[]} */
     const parts = [from > first && `${counted(from - first, "term")}`, ...range(from, to).map(chip)];
     parts.push(to < end && `${grouped(end - to)} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
     const label =
@@ -114,13 +119,13 @@ export class Inspector {
   }
 }
 
-function blockName(sum, block) {
+function blockName(/** @type {Sum} */ sum, /** @type {number} */ block) {
   return `${sum.link.summed}=${sum.blocks[block]["nmc".indexOf(sum.link.summed)]}`;
 }
 
 /** The three numbers, each computed apart from the others, and whether they agree. */
-function numbers(scene, total, compared) {
-  const number = (source, label, value) =>
+function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @type {Compared} */ compared) {
+  const number = (/** @type {string} */ source, /** @type {string} */ label, /** @type {number} */ value) =>
     el(
       "span",
       { class: "ce-number" },

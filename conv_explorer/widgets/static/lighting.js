@@ -1,4 +1,4 @@
-// Which cells light up for the cell in hand. A spot is `{panel, row, col}` in the planes in view.
+// Which cells light up for the cell in hand. A `Spot` is a cell in the planes in view.
 
 import { counted, range } from "./dom.js";
 import { NO_CELL } from "./panel.js";
@@ -6,32 +6,36 @@ import { Fold, Sum, cellAt, linesThrough } from "./sums.js";
 
 const MOST_TRACED = 100; // cells that are followed one by one from a rearranged copy
 
-/** Areas by panel, for `Grid.light`. */
+/** Areas by panel, for `Grid.light`. @extends {Map<Panel, Area[]>} */
 export class Lights extends Map {
-  add(panel, kind, area) {
+  add(/** @type {Panel} */ panel, /** @type {string} */ kind, /** @type {Area} */ area) {
     if (!this.has(panel)) this.set(panel, []);
     this.get(panel).push({ kind, ...area });
   }
 
+  /** @param {string} kind @param {Spot} _ @param {Numbering} [number] */
   addCell(kind, { panel, row, col }, number) {
     this.add(panel, kind, { rows: [row], cols: [col], number });
   }
 }
 
-/** Where the spot's cell of its tensor stands in another panel. */
+/** Where the spot's cell of its tensor stands in another panel.
+ * @type {(other: Panel, spot: Spot, planes: Planes) => Pair[]} */
 function twinsIn(other, { panel, row, col }, planes) {
   if (other === panel) return [[row, col]];
   const id = panel.id(panel.lead(planes), row, col);
   return other.tensor === panel.tensor && id !== NO_CELL ? other.find(other.lead(planes), id) : [];
 }
 
+/** @param {Lights} lights @param {Panel[]} panels @param {Spot} spot @param {Planes} planes */
 export function lightTwins(lights, panels, spot, planes) {
   for (const panel of panels.filter((other) => other !== spot.panel)) {
     for (const [row, col] of twinsIn(panel, spot, planes)) lights.addCell("twin", { panel, row, col });
   }
 }
 
-/** What is lit in a rearranged copy lights up in the panels of earlier steps too. */
+/** What is lit in a rearranged copy lights up in the panels of earlier steps too.
+ * @param {Lights} lights @param {Panel[]} panels @param {Link[]} links @param {Planes} planes */
 export function lightOrigins(lights, panels, links, planes) {
   const linked = links.flatMap((link) => link.operands);
   const origins = panels.filter((panel) => !panel.ids && !linked.includes(panel));
@@ -50,7 +54,9 @@ export function lightOrigins(lights, panels, links, planes) {
   }
 }
 
-/** The sum that a link forms for a result's cell. */
+/** The sum that a link forms for a result's cell.
+ * @param {Scene} scene @param {Link} link @param {Spot} spot @param {Planes} planes
+ * @param {boolean} isFinal */
 export function sumFor(scene, link, spot, planes, isFinal) {
   const cells = twinsIn(link.result, spot, planes),
     bias = isFinal ? link.bias : null;
@@ -58,9 +64,9 @@ export function sumFor(scene, link, spot, planes, isFinal) {
   return new Fold(scene, link, planes, cells, bias);
 }
 
+/** @param {Lights} lights @param {Scene} scene @param {Sum} sum @param {number} term */
 export function lightSum(lights, scene, sum, term) {
-  for (const [place, cell] of (sum.cells ?? []).slice(0, MOST_TRACED).entries()) {
-    const part = new Sum(scene, sum.folded, sum.blocks[0], ...cell);
+  for (const [place, part] of (sum instanceof Fold ? sum.parts(scene, MOST_TRACED) : []).entries()) {
     part.operands.forEach((panel, k) => {
       const [area] = part.areas(k);
       lights.add(panel, "partner", {
@@ -77,7 +83,8 @@ export function lightSum(lights, scene, sum, term) {
   if (term !== null) for (const factor of sum.factors(term)) lights.addCell("current", factor);
 }
 
-/** Light the result's cells that an operand's cell reaches, and its partners. Returns how many, in words. */
+/** Light the result's cells that an operand's cell reaches, and its partners. Returns how many, in words.
+ * @param {Lights} lights @param {Scene} scene @param {Link} link @param {Spot} spot @param {Planes} planes */
 export function lightReach(lights, scene, link, spot, planes) {
   const { result } = link;
   if (spot.panel === link.bias) {
@@ -91,13 +98,14 @@ export function lightReach(lights, scene, link, spot, planes) {
       const { lines } = linesThrough(link, own, ...cell),
         partner = link.operands[1 - own],
         first = count;
-      const isFiller = (place) =>
+      const isFiller = (/** @type {number} */ place) =>
         partner?.ids && partner.id(partner.lead(planes), ...cellAt(lines[1 - own], place)) === NO_CELL;
-      const number = (place) => (isFiller(place) ? undefined : first + place),
+      const number = (/** @type {number} */ place) => (isFiller(place) ? undefined : first + place),
         { rows, cols } = lines.at(-1);
       lights.add(result, "lit", { rows, cols, number });
       if (partner) lights.add(partner, "partner", { ...lines[1 - own], number });
       count += rows.length * cols.length;
+      /** @param {number[]} positions @param {number} axis */
       const distinct = (positions, axis) => new Set(positions.map((line) => result.source(axis, line))).size;
       reached += distinct(rows, 0) * distinct(cols, 1);
     }

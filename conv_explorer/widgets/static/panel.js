@@ -7,7 +7,7 @@ export const NO_CELL = -1; // zero padding, or a filler
 export const MISMATCH = 1;
 export const UNDECIDED = 2;
 
-/** The numbers of a packed array: binary from a kernel, base64 in an exported page. */
+/** The numbers of a packed array: binary from a kernel, base64 in an exported page. @param {Packed} packed */
 export function unpack(packed) {
   if (!packed.numbers) {
     const { data } = packed;
@@ -23,12 +23,14 @@ export function unpack(packed) {
 
 /** The part of a 4-D array that the browser has. Elsewhere it gives undefined. */
 export class Piece {
-  constructor(packed) {
-    Object.assign(this, { shape: packed.shape, start: packed.start, size: packed.size });
+  constructor(/** @type {Packed} */ packed) {
+    this.shape = packed.shape;
+    this.start = packed.start;
+    this.size = packed.size;
     this.numbers = unpack(packed);
   }
 
-  at(lead, row, col) {
+  at(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     const { start, size } = this;
     const a = lead[0] - start[0],
       b = lead[1] - start[1],
@@ -40,7 +42,7 @@ export class Piece {
   }
 }
 
-export function unravel(id, shape) {
+export function unravel(/** @type {number} */ id, /** @type {number[]} */ shape) {
   const index = [];
   for (let axis = shape.length - 1; axis >= 0; axis--) {
     index.unshift(id % shape[axis]);
@@ -50,13 +52,14 @@ export function unravel(id, shape) {
 }
 
 /** The first two indices of a side's plane, as `Planes.lead` in terms.py. */
-function leadOf(scene, side, [n, m, c]) {
+function leadOf(/** @type {Scene} */ scene, /** @type {Side} */ side, /** @type {Planes} */ [n, m, c]) {
   const [ms, cs] = scene.groupSizes;
   if (side === "x") return [n, Math.floor(m / ms) * cs + c];
   return side === "y" ? [n, m] : side === "w" ? [m, c] : [0, 0];
 }
 
-/** The nearest planes in which `side` has the plane `lead`, as `Planes.showing`. */
+/** The nearest planes in which `side` has the plane `lead`, as `Planes.showing`.
+ * @param {Scene} scene @param {Side} side @param {number[]} _ @param {Planes} _ */
 export function planesShowing(scene, side, [first, second], [n, m, c]) {
   const [ms, cs] = scene.groupSizes;
   if (side === "x") return [first, Math.floor(second / cs) * ms + (m % ms), second % cs];
@@ -66,16 +69,19 @@ export function planesShowing(scene, side, [first, second], [n, m, c]) {
 const WIDEST_MARGIN = 64; // cells of padding that are drawn on each side
 
 export class Panel {
-  constructor(scene, spec) {
-    const piece = (key) => (key == null ? null : new Piece(scene.arrays[key]));
-    Object.assign(this, spec, { scene, values: piece(spec.values), ids: piece(spec.ids) });
+  constructor(/** @type {Scene} */ scene, /** @type {PanelSpec & {number?: number}} */ spec) {
+    const piece = (/** @type {string} */ key) => (key == null ? null : new Piece(scene.arrays[key]));
+    Object.assign(this, spec);
+    this.scene = scene;
+    this.values = piece(spec.values);
+    this.ids = piece(spec.ids);
     this.marks = piece(spec.marks);
     this.shape = this.values.shape;
     this.isCropped = [2, 3].some((axis) => this.values.size[axis] < this.shape[axis]);
     this.noted = spec.notes.map((note) => ({ ...note, rows: new Set(note.rows), cols: new Set(note.cols) }));
   }
 
-  /** The positions that are drawn along an axis, padding included, as [from, to). */
+  /** The positions that are drawn along an axis, padding included, as [from, to). @param {number} axis */
   extent(axis) {
     const from = this.values.start[2 + axis],
       to = from + this.values.size[2 + axis];
@@ -87,26 +93,26 @@ export class Panel {
     return [from === 0 ? 0 - before : from, to === size ? to + after : to];
   }
 
-  /** The position whose value stands at a drawn position. */
+  /** The position whose value stands at a drawn position. @param {number} axis @param {number} position */
   source(axis, position) {
     const frame = this.frames?.[axis];
     return frame ? frame.sources[frame.before + position] : position;
   }
 
-  isPadding(row, col) {
+  isPadding(/** @type {number} */ row, /** @type {number} */ col) {
     return row < 0 || col < 0 || row >= this.shape[2] || col >= this.shape[3];
   }
 
-  lead(planes) {
+  lead(/** @type {Planes} */ planes) {
     return leadOf(this.scene, this.side, planes).map((index, axis) => Math.min(index, this.shape[axis] - 1));
   }
 
-  value(lead, row, col) {
+  value(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     return this.values.at(lead, this.source(0, row), this.source(1, col));
   }
 
   /** The flat index, in the panel's tensor, of the cell that stands here. */
-  id(lead, row, col) {
+  id(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     const r = this.source(0, row),
       c = this.source(1, col),
       { shape } = this;
@@ -115,35 +121,36 @@ export class Panel {
     return ((lead[0] * shape[1] + lead[1]) * shape[2] + r) * shape[3] + c;
   }
 
-  index(lead, row, col) {
+  index(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     const id = this.id(lead, row, col);
     return id === NO_CELL ? null : unravel(id, this.scene.shapes[this.tensor]);
   }
 
-  /** Every [row, col] of the plane at which the tensor's cell `id` stands, padding aside. */
+  /** Every [row, col] of the plane at which the tensor's cell `id` stands, padding aside.
+   * @type {(lead: number[], id: number) => Pair[]} */
   find(lead, id) {
     const [, channels, rows, cols] = this.shape,
       first = (lead[0] * channels + lead[1]) * rows * cols;
-    if (!this.ids) return id >= first && id < first + rows * cols ? [unravel(id - first, [rows, cols])] : [];
+    const cell = (/** @type {number} */ at) => /** @type {Pair} */ (unravel(at, [rows, cols]));
+    if (!this.ids) return id >= first && id < first + rows * cols ? [cell(id - first)] : [];
     const plane = this.ids.numbers.subarray(first, first + rows * cols),
       found = [];
-    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1))
-      found.push(unravel(at, [rows, cols]));
+    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1)) found.push(cell(at));
     return found;
   }
 
-  notesAt(row, col) {
+  notesAt(/** @type {number} */ row, /** @type {number} */ col) {
     return this.isPadding(row, col)
       ? []
       : this.noted.filter((note) => note.rows.has(row) || note.cols.has(col));
   }
 
-  name(lead, row, col) {
+  name(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     return this.ids ? cellName(this.title, [row, col]) : cellName(this.tensor, this.index(lead, row, col));
   }
 
   /** What there is to say about a cell, whatever sum it is in. */
-  describe(lead, row, col) {
+  describe(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
     const index = this.index(lead, row, col);
     if (!index) return `${this.filler[0].toUpperCase()}${this.filler.slice(1)}.`;
     const facts = this.notesAt(row, col).map((note) => note.reason);

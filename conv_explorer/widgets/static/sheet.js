@@ -10,27 +10,30 @@ import { NO_CELL, Panel, Piece, planesShowing } from "./panel.js";
 import { Stamps } from "./stamps.js";
 import { twinLines } from "./twins.js";
 
+/** @type {Record<string, Pair>} */
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const INVITATION = "Point at any cell: a result shows its terms, an operand its reach.";
+/** @type {Record<string, string>} */
 const SIGNS = {
   "⋆": "the second slides over the first",
   "⊗": "each cell of the first stamps the second",
   "@": "matrix product",
 };
+/** @param {Spot} a @param {Spot} b */
 const isSame = (a, b) => a?.panel === b?.panel && a?.row === b?.row && a?.col === b?.col;
 
 export class Sheet {
-  /** `app` outlives scenes: it has the inspector, the code, the stampStepper, the host, `select` and `memory`. */
+  /** @type {Spot} */ subject = null;
+  /** @type {Spot} */ probe = null;
+  /** @type {Spot} */ heldProbe = null;
+  /** @type {number} */ term = null;
+  /** @type {{key: string, digest: Digest}} */ digested;
+  isPinned = false;
+
+  /** `app` outlives scenes. @param {Scene} scene @param {App} app @param {AbortSignal} signal */
   constructor(scene, app, signal) {
-    Object.assign(this, {
-      scene,
-      app,
-      subject: null,
-      probe: null,
-      heldProbe: null,
-      isPinned: false,
-      term: null,
-    });
+    this.scene = scene;
+    this.app = app;
     this.panels = scene.panels.map((spec, number) => new Panel(scene, { ...spec, number }));
     this.grids = this.panels.map((panel) => new Grid(panel, this, (app.memory.grids[panel.number] ??= {})));
     this.final = this.panels[scene.final];
@@ -45,11 +48,12 @@ export class Sheet {
         tables: link.tables?.map((key) => scene.arrays[key]),
       }));
     this.rows = scene.steps.map((step) =>
-      step.items.filter(Number.isInteger).map((number) => this.grids[number]),
+      step.items.filter((item) => typeof item === "number").map((number) => this.grids[number]),
     );
+    /** @type {Element[]} */
     const parts = scene.steps.map((step) => this.stepElement(step));
     if (scene.view === "duality") {
-      parts.splice(1, 0, twinLines(...this.rows, signal));
+      parts.splice(1, 0, twinLines(this.rows[0], this.rows[1], signal));
       parts[2].append(parts[2].firstChild); // its caption goes below, out of the way of the lines
     }
     if (scene.view === "stamp") this.stamps = new Stamps(scene, this.links[0], app.stampStepper);
@@ -58,15 +62,14 @@ export class Sheet {
   }
 
   /** A row wraps at an empty sign first, and any other sign stays with the panel that follows it. */
-  stepElement({ caption, items }) {
-    const groups = [[]];
+  stepElement(/** @type {Step} */ { caption, items }) {
+    const groups = [/** @type {Node[]} */ ([])];
     items.forEach((item, at) => {
       if (item === "") groups.push([]);
-      if (!Number.isInteger(item)) return;
-      const sign =
-        typeof items[at - 1] === "string" &&
-        items[at - 1] !== "" &&
-        el("span", { class: "ce-sign", title: SIGNS[items[at - 1]] }, items[at - 1]);
+      if (typeof item === "string") return;
+      const before = items[at - 1],
+        isSign = typeof before === "string" && before !== "";
+      const sign = isSign && el("span", { class: "ce-sign", title: SIGNS[before] }, before);
       groups.at(-1).push(el("div", { class: "ce-item" }, sign, this.grids[item].node));
     });
     const rows = groups.map((group) => el("div", { class: "ce-row" }, group));
@@ -78,13 +81,15 @@ export class Sheet {
     );
   }
 
-  /** Take the planes and the pinned cell from a selection. Without a pin, go on from the `last` sheet. */
+  /** Take the planes and the pinned cell from a selection. Without a pin, go on from the `last` sheet.
+   * @param {ViewSelection} _ @param {Sheet} [last] */
   follow({ planes, cell }, last) {
     const { scene, final } = this,
       wasPinned = this.isPinned && this.subject.panel === final;
     if (scene.slice) [planes, cell] = [[0, 0, 0], null];
+    /** @param {number[]} index */
     const spotOf = (index) => ({ panel: final, row: index[2] ?? 0, col: index[3] ?? 0 });
-    const carried = (spot) => {
+    const carried = (/** @type {Spot} */ spot) => {
       const panel = spot && this.panels[spot.panel.number];
       return panel?.title === spot?.panel.title && spot && !panel.isPadding(spot.row, spot.col)
         ? { ...spot, panel }
@@ -103,7 +108,7 @@ export class Sheet {
     this.repaint();
   }
 
-  showPlanes(planes) {
+  showPlanes(/** @type {Planes} */ planes) {
     const isFirst = !this.planes;
     this.planes = planes;
     for (const grid of this.grids)
@@ -114,11 +119,11 @@ export class Sheet {
         row.reduce((total, grid) => total + Math.max(grid.width, grid.panel.title.length / 4) + 1.3, 0),
       ),
     );
-    this.node.style.setProperty("--across", widest);
+    this.node.style.setProperty("--across", String(widest));
   }
 
   /** Tell Python, which answers with other planes only if the browser doesn't have them all. */
-  publish(planes = this.planes) {
+  publish(/** @type {Planes} */ planes = this.planes) {
     this.showPlanes(planes);
     const { panel, row, col } = this.subject;
     const cell = this.isPinned && panel === this.final ? panel.index(panel.lead(planes), row, col) : null;
@@ -172,19 +177,19 @@ export class Sheet {
   }
 
   /** A copy in the padding stands for its source. Zero padding and fillers are `isEmpty`. */
-  spotAt({ panel, lead }, row, col) {
+  spotAt(/** @type {Grid} */ { panel, lead }, /** @type {number} */ row, /** @type {number} */ col) {
     const isEmpty = panel.id(lead, row, col) === NO_CELL,
       isResult = panel.tensor === this.scene.result && !isEmpty;
     if (isEmpty) return { panel, row, col, isEmpty };
     return { panel, row: panel.source(0, row), col: panel.source(1, col), isResult };
   }
 
-  take(spot) {
+  take(/** @type {Spot} */ spot) {
     if (spot.isResult && !isSame(spot, this.subject)) Object.assign(this, { subject: spot, term: null });
     this.probe = spot.isResult ? null : spot;
   }
 
-  point(grid, row, col) {
+  point(/** @type {Grid} */ grid, /** @type {number} */ row, /** @type {number} */ col) {
     const spot = this.spotAt(grid, row, col);
     if (isSame(spot, this.hovered)) return;
     this.hovered = spot;
@@ -202,7 +207,7 @@ export class Sheet {
   }
 
   /** A click pins a cell, and a second click lets it go. */
-  pin(grid, row, col, toggles = true) {
+  pin(/** @type {Grid} */ grid, /** @type {number} */ row, /** @type {number} */ col, toggles = true) {
     const spot = this.spotAt(grid, row, col);
     if (spot.isEmpty && toggles) return;
     const lets =
@@ -214,7 +219,7 @@ export class Sheet {
     this.publish();
   }
 
-  key(grid, event) {
+  key(/** @type {Grid} */ grid, /** @type {KeyboardEvent} */ event) {
     const { panel } = grid,
       { stepper } = this.stamps ?? this.app.inspector,
       { key } = event;
@@ -222,7 +227,8 @@ export class Sheet {
     if (isNotebookKey(event)) return;
     if (key in ARROWS) {
       const from = spot ? [spot.row + ARROWS[key][0], spot.col + ARROWS[key][1]] : grid.centre();
-      this.pin(grid, ...from.map((line, axis) => clamp(line, 0, panel.shape[2 + axis] - 1)), false);
+      const [row, col] = from.map((line, axis) => clamp(line, 0, panel.shape[2 + axis] - 1));
+      this.pin(grid, row, col, false);
     } else if (key === "Escape") {
       Object.assign(this, { isPinned: false, probe: null, heldProbe: null, term: null });
       this.publish();
@@ -234,11 +240,11 @@ export class Sheet {
     event.preventDefault();
   }
 
-  edit({ panel }, index, text) {
+  edit(/** @type {Grid} */ { panel }, /** @type {number[]} */ index, /** @type {string} */ text) {
     this.app.host.send({ edit: panel.tensor, index, text });
   }
 
-  open({ panel }, lead) {
+  open(/** @type {Grid} */ { panel }, /** @type {number[]} */ lead) {
     const isBias = this.scene.shapes[panel.tensor].length === 1;
     this.term = null;
     this.publish(
@@ -246,12 +252,12 @@ export class Sheet {
     );
   }
 
-  openBlock(block) {
+  openBlock(/** @type {number} */ block) {
     Object.assign(this, { term: null, probe: null, heldProbe: null });
     this.publish(this.sum.blocks[block]);
   }
 
-  goToTerm(term) {
+  goToTerm(/** @type {number} */ term) {
     Object.assign(this, { term, probe: null, heldProbe: null });
     const block = this.sum.blockOf(term) ?? this.sum.open;
     for (const { panel, row, col } of this.sum.factors(term)) this.grids[panel.number].reveal(row, col);
@@ -259,16 +265,17 @@ export class Sheet {
     else this.publish(this.sum.blocks[block]);
   }
 
-  goToStamp(stamp) {
+  goToStamp(/** @type {number} */ stamp) {
     const [planes, row, col] = this.stamps.locate(this.planes, stamp);
     this.probe = this.heldProbe = { panel: this.stamps.scaler, row, col };
     this.publish(planes);
   }
 
-  /** For a `Player`: on to the next cell of the subject's plane. */
+  /** For a `Player`: on to the next cell of the subject's plane. @param {boolean} isFirst */
   nextCell(isFirst) {
     const { panel, row, col } = this.subject,
       grid = this.grids[panel.number];
+    /** @param {number[]} lines @param {number} axis */
     const inside = (lines, axis) => lines.filter((line) => line >= 0 && line < panel.shape[2 + axis]);
     const rows = inside(grid.rows, 0),
       cols = inside(grid.cols, 1),

@@ -3,11 +3,13 @@
 import { el, numberText } from "./dom.js";
 import { Grid } from "./grid.js";
 import { Panel } from "./panel.js";
-import { blocksOf, cellAt, linesThrough } from "./sums.js";
+import { AXES, blocksOf, cellAt, linesThrough } from "./sums.js";
 
 export class Stamps {
-  constructor(scene, link, stepper) {
-    Object.assign(this, { scene, link, stepper });
+  constructor(/** @type {Scene} */ scene, /** @type {Link} */ link, /** @type {Stepper} */ stepper) {
+    this.scene = scene;
+    this.link = link;
+    this.stepper = stepper;
     this.own = link.operands.findIndex((panel) => panel.side === (link.result.side === "y" ? "w" : "y"));
     this.scaler = link.operands[this.own];
     this.perBlock = this.scaler.shape[2] * this.scaler.shape[3];
@@ -22,18 +24,20 @@ export class Stamps {
     this.node = el("div", { class: "ce-step" }, row, stepper.node);
   }
 
-  blankPanel(title) {
+  blankPanel(/** @type {string} */ title) {
     const {
         tensor,
         shape: [, , rows, cols],
       } = this.link.result,
       shape = [1, 1, rows, cols];
-    const arrays = [{ shape, size: shape, start: [0, 0, 0, 0], numbers: new Array(rows * cols) }];
-    const scene = { ...this.scene, arrays, shapes: { [tensor]: [rows, cols] } };
-    return new Panel(scene, { title, tensor, side: "y", values: 0, notes: [], tiles: [0, 0] });
+    /** @type {any} A plain array, since a cell that no stamp has reached is undefined. */
+    const blank = { shape, size: shape, start: [0, 0, 0, 0], numbers: Array.from({ length: rows * cols }) };
+    const scene = { ...this.scene, arrays: { blank }, shapes: { [tensor]: [rows, cols] } };
+    return new Panel(scene, { title, tensor, side: "y", values: "blank", notes: [], tiles: [0, 0] });
   }
 
-  /** The planes and the scaling cell of a stamp. */
+  /** The planes and the scaling cell of a stamp.
+   * @type {(planes: Planes, stamp: number) => [Planes, number, number]} */
   locate(planes, stamp) {
     const cols = this.scaler.shape[3],
       place = stamp % this.perBlock;
@@ -41,7 +45,8 @@ export class Stamps {
     return [block, Math.floor(place / cols), place % cols];
   }
 
-  /** Add a stamp to a plane, and return the lines that it lands on. */
+  /** Add a stamp to a plane, and return the lines that it lands on.
+   * @param {Numbers} plane @param {Planes} planes @param {number} row @param {number} col */
   press(plane, planes, row, col) {
     const { link, scaler, own } = this,
       copied = link.operands[1 - own],
@@ -53,10 +58,10 @@ export class Stamps {
       const at = r * link.result.shape[3] + c;
       plane[at] = (plane[at] ?? 0) + scale * copied.value(lead, ...cellAt(lines[1 - own], place));
     }
-    return ["rows", "cols"].map((key, axis) => lines[2][key].map((line) => link.result.source(axis, line)));
+    return AXES.map((key, axis) => lines[2][key].map((line) => link.result.source(axis, line)));
   }
 
-  show(planes, row, col) {
+  show(/** @type {Planes} */ planes, /** @type {number} */ row, /** @type {number} */ col) {
     const blocks = blocksOf(this.scene, this.link, planes),
       { bias } = this.link;
     const stamp =

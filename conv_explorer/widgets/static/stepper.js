@@ -6,10 +6,12 @@ const STEP_MS = 650,
   LONGEST_PLAY_MS = 20_000,
   SHORTEST_STEP_MS = 40;
 
-/** Calls `tick` again and again, the faster the more steps there are, until it returns false. */
+/** Calls `tick` again and again, the faster the more steps there are, until it returns 0. */
 export class Player {
+  /** @param {string} label @param {string} title @param {(isFirst: boolean) => number} tick */
   constructor(label, title, tick) {
-    Object.assign(this, { label, tick });
+    this.label = label;
+    this.tick = tick;
     this.node = button(`▶ ${label}`, title, () => this.toggle(), { "data-focus": title, class: "ce-play" });
   }
 
@@ -20,7 +22,7 @@ export class Player {
   }
 
   /** `tick(isFirst)` returns how many steps there are in all, or 0 after the last. */
-  advance(isFirst) {
+  advance(/** @type {boolean} */ isFirst) {
     const count = this.tick(isFirst);
     if (!count) return this.stop();
     this.timer = setTimeout(
@@ -37,9 +39,14 @@ export class Player {
 }
 
 export class Stepper {
+  /** @type {number} */ index = null;
+  count = 0;
+
   /** `go(index)` is asked to show a thing; it answers with `show`. */
-  constructor(noun, go) {
-    Object.assign(this, { noun, go, index: null, count: 0 });
+  constructor(/** @type {string} */ noun, /** @type {(index: number) => void} */ go) {
+    this.noun = noun;
+    this.go = go;
+    /** @param {string} label @param {string} name @param {() => number} where */
     const jump = (label, name, where) =>
       button(label, `${name} ${noun}`, () => this.jump(where()), { "data-focus": `${name} ${noun}` });
     this.player = new Player(`${noun}s`, `Play the ${noun}s`, (isFirst) => {
@@ -62,15 +69,15 @@ export class Stepper {
     );
   }
 
-  jump(index) {
+  jump(/** @type {number} */ index) {
     if (this.count) this.go(clamp(index, 0, this.count - 1));
   }
 
-  show(index, count, detail) {
+  show(/** @type {number} */ index, /** @type {number} */ count, /** @type {string} */ detail) {
     Object.assign(this, { index, count });
-    for (const [key, value] of Object.entries({ max: Math.max(count - 1, 0), value: index ?? 0 })) {
-      if (this.slider[key] !== String(value)) this.slider[key] = value; // any write lays the slider out anew
-    }
+    const [max, value] = [Math.max(count - 1, 0), index ?? 0].map(String);
+    if (this.slider.max !== max) this.slider.max = max; // any write lays the slider out anew
+    if (this.slider.value !== value) this.slider.value = value;
     const place = `${this.noun} ${grouped(index + 1)} of ${grouped(count)}`;
     patch(this.text, index === null ? "" : `${place}${detail}`);
   }

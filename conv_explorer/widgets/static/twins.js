@@ -2,11 +2,13 @@
 
 import { el, fill } from "./dom.js";
 
-/** A strip to put between the rows. It redraws itself when its size changes, until `signal` aborts. */
+/** A strip to put between the rows. It redraws itself when its size changes, until `signal` aborts.
+ * @param {Grid[]} upper @param {Grid[]} lower @param {AbortSignal} signal */
 export function twinLines(upper, lower, signal) {
   const svg = el("svg", { class: "ce-twins", "aria-hidden": "true" });
   const draw = () => {
     const { left, height } = svg.getBoundingClientRect();
+    /** @param {Grid} _ */
     const middle = ({ body }) => body.getBoundingClientRect().left + body.offsetWidth / 2 - left;
     const paths = upper.flatMap((grid) => {
       const twin = lower.find(
@@ -14,7 +16,7 @@ export function twinLines(upper, lower, signal) {
       );
       if (!twin) return [];
       const [from, to] = [middle(grid), middle(twin)];
-      return el("path", { d: `M${from} 0C${from} ${height / 2} ${to} ${height / 2} ${to} ${height}` });
+      return [el("path", { d: `M${from} 0C${from} ${height / 2} ${to} ${height / 2} ${to} ${height}` })];
     });
     fill(svg, paths);
   };

@@ -1,0 +1,97 @@
+// For the type checker only. First what scene.py sends, then what the scripts pass among themselves.
+
+import type * as panel from "./panel.js";
+
+declare global {
+  type Pair = [number, number];
+  type Side = "x" | "y" | "w";
+  type Numbers = Float32Array | Float64Array | Int32Array | Uint8Array;
+  type Planes = number[]; // n, m, c
+
+  interface ViewSelection {
+    view: string; result: string; cell: number[] | null; planes: Planes; centre: number[]; sliced: boolean;
+  }
+  /** `data` is base64 in a page. A piece of an array has `start` and `size`. `unpack` adds `numbers`. */
+  interface Packed {
+    type: "float32" | "float64" | "int32" | "uint8"; shape: number[]; data: DataView | string;
+    start?: number[]; size?: number[]; numbers?: Numbers;
+  }
+  /** Single numbers are text, since JSON has no NaN. */
+  interface PackedDigest {
+    case: number; result: string; cell: number[]; total: string;
+    subtotals: Packed; contributions: Packed; curve: Packed;
+    largest: { term: number; factors: [name: string, value: string][] }[];
+  }
+  /** `values`, `ids` and `marks` are keys of `Scene.arrays`. */
+  interface PanelSpec {
+    title: string; side: Side | null; tensor: string; tiles: Pair;
+    values: string; ids?: string | null; marks?: string | null;
+    filler?: string; shaded?: boolean; editable?: boolean;
+    frames?: { before: number; sources: number[] }[] | null;
+    notes: { kind: "dead" | "added"; reason: string; rows: number[]; cols: number[] }[];
+  }
+  /** Panels go by their place in `Scene.panels`. A matrix product has no `tables`. */
+  interface Link<P = Panel, Table = Packed> {
+    operands: P[]; result: P; bias?: P | null; summed?: "n" | "m" | "c"; tables?: Table[];
+  }
+  interface Step { caption: string; items: (number | string)[]; link: Link<number, string> | null }
+  interface Listing {
+    listing: { tokens: [style: string, text: string][]; binds: string[]; adds: boolean }[];
+    roles: string; shift: Pair; snippet: string;
+  }
+  interface Scene {
+    op: string; case: number; view: string; result: string; centre: Pair; positions: Pair | null;
+    views: [name: string, title: string][]; results: [name: string, title: string][];
+    slice?: string; tooLarge?: string; offersSlice?: boolean;
+    // A scene that is `tooLarge` has none of the rest.
+    title: string; formula: [sum: string, conditions: string]; notes: string[]; code?: Listing;
+    shapes: Record<string, number[]>; groupSizes: Pair; whole: boolean; arrays: Record<string, Packed>;
+    panels: PanelSpec[]; steps: Step[]; final: number; expected: string; start: number[];
+    source: string; verdict: string; ok: boolean; limit: string | null; wrong: number[][];
+    digest: PackedDigest | null;
+  }
+  interface Page { scenes: Record<string, Scene>; arrays: Scene["arrays"]; selection: ViewSelection }
+  type Message = { digest: number[]; result: string } | { edit: string; index: number[]; text: string };
+
+  /** What anywidget hands to `render`. */
+  interface Widget<Traits, Sent> {
+    el: HTMLElement;
+    model: {
+      get<K extends keyof Traits>(name: K): Traits[K];
+      set<K extends keyof Traits>(name: K, value: Traits[K]): void;
+      save_changes(): void; send(message: Sent): void;
+      on(event: string, listener: () => void): void; off(event: string, listener: () => void): void;
+    };
+  }
+  type ExplorerWidget = Widget<{ scene: Scene; selection: ViewSelection; digest: PackedDigest }, Message>;
+  interface Host {
+    scene(): Scene; selection(): ViewSelection; select(to: ViewSelection): void; send(message: Message): void;
+  }
+
+  type App = import("./app.js").App;
+  type Grid = import("./grid.js").Grid;
+  type Panel = panel.Panel;
+  type Sheet = import("./sheet.js").Sheet;
+  type Stepper = import("./stepper.js").Stepper;
+  type Sum = import("./sums.js").Sum;
+
+  type Tags = HTMLElementTagNameMap & Pick<SVGElementTagNameMap, "svg" | "path">;
+  type Attributes = Record<string, string | number | false | null | ((event: any) => void)>;
+  type Leaf = Node | string | false | null | undefined;
+  type Child = Leaf | (Leaf | Leaf[])[]; // as deep as `fill` flattens
+  type Cell = HTMLElement & { position: Pair; plainClass: string };
+  type Numbering = (place: number) => number | undefined;
+  interface Lines { rows: number[]; cols: number[] }
+  interface Area extends Lines { kind?: string; number?: Numbering }
+  interface Spot { panel: Panel; row: number; col: number; isEmpty?: boolean; isResult?: boolean }
+  interface Zoom { extent?: string; zoom?: number; corner?: number[] }
+  interface Compared { value?: number; expected?: number; mark?: number }
+  interface Digest {
+    total: number; subtotals: Numbers; contributions: Numbers; shape: number[]; curve: Numbers;
+    largest: { term: number; factors: { name: string; value: number }[] }[];
+  }
+}
+
+declare module "./panel.js" {
+  interface Panel extends Omit<PanelSpec, "values" | "ids" | "marks"> { number: number } // copied from its spec
+}
