@@ -20,7 +20,12 @@ test-full: env
 	"$(BIN)/python" -m pip install --quiet --editable ".[tvm]"
 	"$(BIN)/python" -m pytest -m "" $(ARGS)
 
-lint: env
+# "Global" means in .env/bin, beside the node of the dev extra.
+.env/.linters: $(READY) Makefile
+	npm install --global --prefix "$(CURDIR)/.env" --loglevel error typescript@7.1.2 oxlint@1.99.0
+	touch "$@"
+
+lint: env .env/.linters
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"

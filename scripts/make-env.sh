@@ -25,5 +25,3 @@ else
 fi
 
 "$prefix/bin/python" -m pip install --quiet --editable ".[dev]"
-# The checkers of the JavaScript. "Global" means in .env/bin, beside the node of the dev extra.
-PATH="$prefix/bin:$PATH" npm install --global --prefix "$prefix" --loglevel error typescript@7.1.2 oxlint@1.99.0
