@@ -6,9 +6,11 @@ first use, so importing the package compiles nothing and imports neither torch n
 
 from typing import TYPE_CHECKING, Any
 
+from . import aliases as _aliases
 from .interrupts import load as _load
 
 __version__ = "0.1.0"
+_aliases.install()
 
 __all__ = [
     "Rules",
@@ -34,23 +36,23 @@ __all__ = [
 _SUBMODULES = ("grad", "nn", "recipes")
 _HOMES = {
     "functional": ("conv2d", "conv_transpose2d"),
-    "planning": ("plan",),
+    "operators.planning": ("plan",),
     "autograd.rules": ("Rules",),
     "nn": ("convert",),
-    "story": ("explain", "explore", "explore_model"),
-    "reports.checking": ("check", "check_results", "export_cases"),
-    "reports.tracing": ("where", "backward_of", "call_backward", "graph"),
+    "explorer": ("explain", "explore", "explore_model"),
+    "checking": ("check", "check_results", "export_cases"),
+    "tracing": ("where", "backward_of", "call_backward", "graph"),
 }
 
 if TYPE_CHECKING:
     from . import grad, nn, recipes
     from .autograd.rules import Rules
+    from .checking import check, check_results, export_cases
+    from .explorer import explain, explore, explore_model
     from .functional import conv2d, conv_transpose2d
     from .nn import convert
-    from .planning import plan
-    from .reports.checking import check, check_results, export_cases
-    from .reports.tracing import backward_of, call_backward, graph, where
-    from .story import explain, explore, explore_model
+    from .operators.planning import plan
+    from .tracing import backward_of, call_backward, graph, where
 
 
 def __getattr__(name: str) -> Any:

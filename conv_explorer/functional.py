@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from . import arrays
 from .geometry import Setting
 from .interrupts import load, preload
+from .operators import arrays
 
 if TYPE_CHECKING:
     from .autograd.rules import Rules
@@ -119,8 +119,8 @@ def _forward(
         return host.forward(conv, input, weight, bias, options)
     if _kind(input) != "tensor":
         raise TypeError("rules change what autograd does, so they need tensors, but got arrays")
-    preload("autograd.ruled")
-    import conv_explorer.autograd.ruled as ruled
+    preload("autograd.rules.ruled")
+    import conv_explorer.autograd.rules.ruled as ruled
 
     return ruled.forward(conv, input, weight, bias, options, rules)
 
@@ -144,7 +144,7 @@ def host_of(*, bias: object = None, **operands: object) -> ModuleType:
         return tensors
     if kind == "device array":
         arrays.kernels("cuda").load()  # or the error that says why it can't be
-        return load("device_arrays")
+        return load("operators.device_arrays")
     found = ", ".join(f"{name} is of type {type(operand).__name__}" for name, operand in operands.items())
     raise TypeError(f"the operands must be all NumPy arrays or all tensors (or all CUDA arrays), but {found}")
 

@@ -5,10 +5,10 @@ The settings are those of the forward call. On tensors, the results are differen
 
 from collections.abc import Sequence
 
-from .arrays import parse_options
 from .functional import Operand, host_of, overridable
 from .geometry import Setting
 from .geometry.settings import shape
+from .operators.arrays import parse_options
 
 __all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
 

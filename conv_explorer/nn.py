@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from .arrays import parse_options
 from .autograd.rules import FORMAT, Rules, check_format, check_rules
 from .functional import conv2d, conv_transpose2d
+from .operators.arrays import parse_options
 
 __all__ = ["Conv2d", "ConvTranspose2d", "convert"]
 

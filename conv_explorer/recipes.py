@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .autograd.call import Call
 from .autograd.rules import Rules, with_origin
+from .autograd.rules.call import Call
 from .geometry.settings import integer
 
 __all__ = [

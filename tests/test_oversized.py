@@ -9,15 +9,15 @@ import torch
 import torch.nn.functional as F
 
 import conv_explorer as ce
-from conv_explorer import terms
-from conv_explorer.algebra import RESULTS
+from conv_explorer import oracle
+from conv_explorer.candidates.cases import Case
+from conv_explorer.checking import trials
+from conv_explorer.checking.cases.space import Space, parse_choices
 from conv_explorer.cli import main
-from conv_explorer.diagnosis import trials
-from conv_explorer.diagnosis.cases import Case
-from conv_explorer.diagnosis.space import Space, parse_choices
-from conv_explorer.explanation import bounds, oracle
-from conv_explorer.explanation.examples import Settings
+from conv_explorer.explorer import bounds, terms
+from conv_explorer.explorer.examples import Settings
 from conv_explorer.geometry import resolve
+from conv_explorer.geometry.tables import RESULTS
 
 from .support import run_python
 
@@ -27,7 +27,7 @@ PRELUDE = """
 import resource, tracemalloc
 import numpy as np, pytest, torch.nn.functional as F
 import conv_explorer as ce
-import conv_explorer.reports.checking, conv_explorer.story.explorers, conv_explorer.widgets.page
+import conv_explorer.checking, conv_explorer.explorer.widget.explorers, conv_explorer.explorer.widget.page
 
 def ones(*shape):
     return np.ones(shape, np.float32)

@@ -22,7 +22,8 @@ IMPORTS = """
     kernels.cpu.machine:machine kernels.cuda.tiling:Tile
     kernels.cpu.native.microkernel:add_term kernels.cpu.toomcook:matrices kernels.cuda.plan:TILES
     kernels.cuda.simple:gather kernels.cuda.simple:scatter kernels.cuda.simple:cell_of
-    kernels.cuda.tiling:seat kernels.cuda.tiling:line_of kernels.cuda.tiling:slot_of kernels.cuda.tiling:loader
+    kernels.cuda.tiling:seat kernels.cuda.tiling:line_of kernels.cuda.tiling:slot_of
+    kernels.cuda.tiling:loader
     kernels.cuda.availability:gpu_or_simulator reports.tracing:NoDerivativeError
     reports.tracing:TorchChangedError reports.tracing:UnknownOperatorError reports.tracing:Derivative
     reports.tracing:Graph reports.tracing:Trace

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from ..algebra import PRIMITIVES
+from ..geometry.tables import PRIMITIVES
 from .launch import Task
 
 Apply = Callable[[Task, Tensor, Tensor, Tensor | None], Tensor]

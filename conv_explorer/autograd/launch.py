@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Options, kernels
 from ..geometry import Geometry, Shape
 from ..interrupts import load
 from ..limits import check_size
+from ..operators.arrays import Options, kernels
 from . import private
 
 HALF_TYPES = (torch.float16, torch.bfloat16)

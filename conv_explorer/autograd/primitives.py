@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..algebra import DERIVATIVES, PRIMITIVES
-from ..arrays import Options
 from ..geometry import Axis, Geometry
+from ..geometry.tables import DERIVATIVES, PRIMITIVES
+from ..operators.arrays import Options
 from . import aten, batching, launch, private
 from .launch import Task
 

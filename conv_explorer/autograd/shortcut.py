@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..arrays import parse_options
 from ..geometry import recall
 from ..geometry.settings import are_literal
+from ..operators.arrays import parse_options
 from . import primitives, private, tensors
 from .launch import Task
 

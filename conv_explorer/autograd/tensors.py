@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import geometry
-from ..algebra import OPERATORS
-from ..arrays import Options, refuse_dtypes
 from ..geometry import Convolution
+from ..geometry.tables import OPERATORS
 from ..limits import check_size
+from ..operators.arrays import Options, refuse_dtypes
 from . import batching, primitives, private
 from .launch import Task
 

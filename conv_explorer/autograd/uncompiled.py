@@ -2,7 +2,7 @@
 
 from torch.compiler import disable
 
-from .. import arrays
+from ..operators import arrays
 
 resolve = disable(arrays.resolve)
 forward = disable(arrays.forward)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from ..reports.checking import check
+from ..checking import check
 from .timing import columns
 
 

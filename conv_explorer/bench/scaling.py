@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from .. import functional
 from ..kernels.cpu.running import fit_together
-from ..planning import plan
+from ..operators.planning import plan
 from .cpu import operands, passes, setup
 from .layers import Layer, load
 from .timing import alternate, columns

@@ -22,10 +22,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..files import replacing
+from ..output.files import replacing
 from . import UsageError, show
 
-MODULES = {"layers": "cpu", "odd": "cpu", "check": "checking"}
+MODULES = dict.fromkeys(("layers", "odd"), "conv_explorer.bench.cpu")
+MODULES |= {"check": "conv_explorer.bench.checking", "explorer": "scripts.explorer_speed"}
 SUITES = ("layers", "odd", "models", "scaling", "startup", "explorer", "check", "cuda")
 # Otherwise glibc maps each large result anew, and the page faults slow torch more than they slow us.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
@@ -57,13 +58,17 @@ def run(args: argparse.Namespace) -> int:
 
     if args.threads:
         torch.set_num_threads(args.threads)
-    suite = import_module(f"conv_explorer.bench.{MODULES.get(args.suite, args.suite)}")
+    if args.suite == "explorer":  # its driver of browsers is no part of the package
+        checkout = Path(__file__).parents[2]
+        in_checkout = (checkout / "scripts" / "explorer_speed.py").exists()
+        sys.path.insert(0, str(checkout if in_checkout else Path(sys.prefix, "share", "conv-explorer")))
+    suite = import_module(MODULES.get(args.suite, f"conv_explorer.bench.{args.suite}"))
     result = suite.run(**options)
     if args.json:
         with replacing(args.json) as file:
             file.write(json.dumps({"format": 1, "suite": args.suite, **result}, indent=1).encode())
     if args.chart:
-        from ..figures.speed import speedups
+        from ..bench.charts import speedups
 
         with replacing(args.chart) as file:
             speedups(result).savefig(file, format=args.chart.suffix[1:].lower(), dpi=120)

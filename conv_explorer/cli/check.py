@@ -56,8 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..diagnosis.loading import load
-    from ..reports.checking import check, check_results, export_cases
+    from ..candidates.loading import load
+    from ..checking import check, check_results, export_cases
 
     settings = dict(map(_setting, args.set))
     try:

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..files import replacing
+from ..output.files import replacing
 from . import UsageError
 
 PACKAGE = Path(__file__).parent.parent

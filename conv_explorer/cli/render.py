@@ -11,8 +11,8 @@ import argparse
 import zipfile
 from typing import Any
 
-from ..algebra import OPERATORS, RESULTS
 from ..geometry import PADDING_MODES
+from ..geometry.tables import OPERATORS, RESULTS
 from . import UsageError
 
 _PER_AXIS = ("input_size", "kernel_size", "stride", "padding", "dilation", "output_padding")
@@ -49,9 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..explanation.examples import PRESETS, Settings
+    from ..explorer import Story, explain
+    from ..explorer.examples import PRESETS, Settings
     from ..geometry import choice
-    from ..story import Story, explain
 
     settings = {name: value for name, value in vars(args).items() if name in Settings._fields}
     try:

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--batch must be from 0 to 1024, got {args.batch}")
     import torch
 
-    from ..reports import tracing
+    from .. import tracing
 
     convolution = re.fullmatch(r"(?:[\w.]+[.:]+)?conv_?(transpose)?([123])d", args.name, re.IGNORECASE)
     if convolution:

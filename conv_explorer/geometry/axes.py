@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..algebra import PRIMITIVES
 from .settings import Shape
+from .tables import PRIMITIVES
 
 
 class Axis(NamedTuple):

@@ -4,9 +4,9 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..algebra import OPERATORS
 from .axes import Axis, Geometry
 from .settings import PADDING_MODES, Pair, Shape, are_literal, choice, entries, integer, pair
+from .tables import OPERATORS
 
 AXIS_NAMES = ("height", "width")
 

@@ -23,8 +23,8 @@ import numba
 import platformdirs
 from numba.core import caching, ccallback, compiler, compiler_lock, serialize
 
-from ..files import replacing
 from ..interrupts import uninterrupted
+from ..output.files import replacing
 
 PACKAGE = Path(__file__).parent.parent
 Result = TypeVar("Result")

@@ -181,7 +181,7 @@ def kernels_of(backend: str, device: str) -> dict[str, tuple[str, Source]]:
 
 
 @dataclass(frozen=True)
-class Convolution:
+class BackendCall:
     """The arguments of one `aten::_convolution`, without their values."""
 
     sizes: Sequence[Sequence[int]]  # of the input and the weight

@@ -18,7 +18,7 @@ _UNWRITTEN = "derivative for"
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """A forward that has run on copies of its arguments.
 
     An argument's place is its index among the leaves of `(args, kwargs)`.
@@ -88,7 +88,7 @@ def run(
     places: Collection[int] | None = None,
     attached: bool = False,
     around: Callable[[], AbstractContextManager[object]] = nullcontext,
-) -> Call:
+) -> Invocation:
     """Call `fn` with gradients recorded for the tensors at `places`, by default all that can have one.
 
     With `attached`, the copies stay linked to the graphs of their originals. `around` wraps the bare call.
@@ -99,7 +99,7 @@ def run(
         fn = fn.apply
     leaves, nest = private.flatten((args, kwargs))
 
-    def attempt(recorded: Collection[int]) -> Call:
+    def attempt(recorded: Collection[int]) -> Invocation:
         with _without_side_effects(fn, tensors_in(leaves)):
             copies: list[Any] = [
                 _copy(leaf, place in recorded, attached) for place, leaf in enumerate(leaves)
@@ -107,7 +107,7 @@ def run(
             edges = {place: get_gradient_edge(copies[place]) for place in recorded}
             copied_args, copied_kwargs = nest(copies)
             with around():
-                return Call(fn(*copied_args, **copied_kwargs), edges)
+                return Invocation(fn(*copied_args, **copied_kwargs), edges)
 
     wanted = _places(leaves) if places is None else places
     try:

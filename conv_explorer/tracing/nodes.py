@@ -59,7 +59,7 @@ def describe(value: object) -> str:
     >>> describe(torch.ones(2, 3))
     'float32[2, 3]'
     """
-    if not isinstance(value, torch.Tensor | private.Layout):
+    if not isinstance(value, torch.Tensor | private.TensorMeta):
         return "packed by a hook"
     shape = "[nested]" if getattr(value, "is_nested", False) else list(value.shape)
     return f"{str(value.dtype).removeprefix('torch.')}{shape}"

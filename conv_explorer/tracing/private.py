@@ -142,19 +142,19 @@ def saved_tensors(node: Node) -> dict[str, object]:
         return {name: slot.data for name, slot in found.items() if slot is not None and slot.data is not None}
 
 
-class Layout(NamedTuple):
+class TensorMeta(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
 
 
-def output_layouts(node: Node) -> list[Layout | None]:
+def output_layouts(node: Node) -> list[TensorMeta | None]:
     """The forward's outputs, whose gradients the node takes. `None` for one that has no plain shape."""
     with _needing("Node._input_metadata"):
         return [
             None
             if meta.is_nested_tensor or not meta.dtype.is_signed
-            else Layout(tuple(meta.shape), meta.dtype, meta.device)
+            else TensorMeta(tuple(meta.shape), meta.dtype, meta.device)
             for meta in node._input_metadata
         ]
 

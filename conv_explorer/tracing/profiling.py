@@ -30,19 +30,19 @@ _CHOOSERS = {"_convolution": ("forward", 0), "convolution_backward": ("backward"
 
 
 @dataclass
-class Step:
+class Event:
     kind: str  # "module", "node", "operator", or "kernel" for C++ that the profiler cannot see
     name: str
-    children: list["Step"] = field(default_factory=list)
+    children: list["Event"] = field(default_factory=list)
     overload: str = ""
     source: Source | None = None
     composite: bool = False
     kernel: str | None = None  # the C++ function that computes the operator on this device
-    convolution: backends.Convolution | None = None
+    convolution: backends.BackendCall | None = None
     backend: str | None = None
 
 
-def walk(steps: Iterable[Step]) -> Iterator[Step]:
+def walk(steps: Iterable[Event]) -> Iterator[Event]:
     for step in steps:
         yield step
         yield from walk(step.children)
@@ -50,8 +50,8 @@ def walk(steps: Iterable[Step]) -> Iterator[Step]:
 
 @dataclass
 class Recording:
-    forward: list[Step] = field(default_factory=list)
-    backward: list[Step] = field(default_factory=list)
+    forward: list[Event] = field(default_factory=list)
+    backward: list[Event] = field(default_factory=list)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     notes: list[str] = field(default_factory=list)
     source: Source | None = None  # of the function that was called, if it is written in Python
@@ -64,7 +64,7 @@ class Recording:
 def record(fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]) -> Recording:
     """Run `fn`, then its backward with a grad_output of ones."""
     profiles: list[Any] = []
-    layers: list[Step] = []
+    layers: list[Event] = []
 
     @contextmanager
     def profiled() -> Iterator[None]:
@@ -99,7 +99,7 @@ def record(fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, 
 
 
 @contextmanager
-def _marking_modules(fn: object, layers: list[Step]) -> Iterator[None]:
+def _marking_modules(fn: object, layers: list[Event]) -> Iterator[None]:
     """Make each module's forward a range in the profile, named by its index in `layers`."""
     paths = {id(m): path for path, m in fn.named_modules()} if isinstance(fn, torch.nn.Module) else {}
     thread = threading.get_ident()
@@ -109,7 +109,7 @@ def _marking_modules(fn: object, layers: list[Step]) -> Iterator[None]:
         if threading.get_ident() == thread:
             path = paths.get(id(module))
             name = f"{path}: {type(module).__name__}" if path else type(module).__name__
-            layers.append(Step("module", name, source=python_source(module.forward)))
+            layers.append(Event("module", name, source=python_source(module.forward)))
             open_ranges.append(ExitStack())
             open_ranges[-1].enter_context(torch.profiler.record_function(f"{_MODULE}{len(layers) - 1}"))
 
@@ -127,7 +127,7 @@ class _Reader:
     def __init__(
         self,
         recording: Recording,
-        layers: list[Step],
+        layers: list[Event],
         graph: list[torch.autograd.graph.Node],
         needs_backward: bool,
     ) -> None:
@@ -135,12 +135,12 @@ class _Reader:
         self.functions = {node.name(): private.function_class(node) for node in graph}
         self.dtypes: dict[int, str] = {}
 
-    def read(self, profile: Any) -> list[Step]:
+    def read(self, profile: Any) -> list[Event]:
         with self._noting_changes():
             self.dtypes = private.first_dtypes(profile)
         return self._steps(event for event in profile.function_events if event.cpu_parent is None)
 
-    def _steps(self, events: Iterable[Any]) -> list[Step]:
+    def _steps(self, events: Iterable[Any]) -> list[Event]:
         steps = []
         for event in sorted(events, key=lambda event: event.time_range.start):
             children = self._steps(event.cpu_children)
@@ -157,8 +157,8 @@ class _Reader:
                 steps += children
         return steps
 
-    def _node(self, name: str, children: list[Step]) -> Step:
-        step = Step("node", name.removeprefix("torch::autograd::"), children)
+    def _node(self, name: str, children: list[Event]) -> Event:
+        step = Event("node", name.removeprefix("torch::autograd::"), children)
         with self._noting_changes():
             if function := self.functions.get(name):
                 step.source = python_source(function.backward)
@@ -166,8 +166,8 @@ class _Reader:
                 step.source = entry.source
         return step
 
-    def _operator(self, event: Any, children: list[Step]) -> Step:
-        step = Step("operator", event.name, children, event.overload_name or "")
+    def _operator(self, event: Any, children: list[Event]) -> Event:
+        step = Event("operator", event.name, children, event.overload_name or "")
         namespace, _, name = event.name.partition("::")
         if namespace != "aten":
             return step
@@ -183,9 +183,9 @@ class _Reader:
                 self._add_backend(step, event, *_CHOOSERS[name])
         return step
 
-    def _add_backend(self, step: Step, event: Any, direction: str, first: int) -> None:
+    def _add_backend(self, step: Event, event: Any, direction: str, first: int) -> None:
         device = self.recording.device
-        step.convolution = backends.Convolution(
+        step.convolution = backends.BackendCall(
             event.input_shapes[first : first + 2],
             _DTYPES[self.dtypes[event.id]],
             device,
@@ -200,7 +200,7 @@ class _Reader:
                 if child.name == below[-1].name:
                     child.kernel = kernel[0]
             if not below:
-                step.children.append(Step("kernel", kernel[0], source=kernel[1]))
+                step.children.append(Event("kernel", kernel[0], source=kernel[1]))
 
     @contextmanager
     def _noting_changes(self) -> Iterator[None]:

@@ -11,9 +11,9 @@ from onnx.backend.test.case import node as onnx_cases
 from onnx.helper import get_attribute_value
 
 import conv_explorer as ce
-from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.autograd.primitives import OPERATORS
 from conv_explorer.geometry import resolve
+from conv_explorer.geometry.tables import PRIMITIVES
 from tests.autograd.examples import CONV, OUR_BACKENDS, leaves, tensors
 from tests.support import run_python
 

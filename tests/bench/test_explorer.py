@@ -1,6 +1,6 @@
 import pytest
 
-from conv_explorer.bench import explorer
+from scripts import explorer_speed as explorer
 from tests.browser.driver import chromium
 from tests.support import ROOT
 

@@ -18,8 +18,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from conv_explorer.bench import jupyterlab
-from conv_explorer.bench.jupyterlab import PATIENCE, Notebook, new_page, write_notebook
+from scripts import jupyterlab_driver as jupyterlab
+from scripts.jupyterlab_driver import PATIENCE, Notebook, new_page, write_notebook
 from tests.support import environment, missing
 
 __all__ = ["PATIENCE", "Notebook", "chromium", "lab_server", "new_page", "write_notebook"]

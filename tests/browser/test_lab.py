@@ -5,8 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from conv_explorer.algebra import OPERATORS, RESULTS
-from conv_explorer.explanation.views import VIEWS
+from conv_explorer.explorer.views import VIEWS
+from conv_explorer.geometry.tables import OPERATORS, RESULTS
 from tests.browser.driver import Notebook, lab_server, write_notebook
 from tests.browser.explorer import ExplorerOnPage
 

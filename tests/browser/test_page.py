@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 import conv_explorer as ce
-from conv_explorer import arrays
-from conv_explorer.algebra import OPERATORS, RESULTS
-from conv_explorer.explanation.digest import digest
-from conv_explorer.explanation.views import VIEWS
+from conv_explorer.explorer.digest import digest
+from conv_explorer.explorer.views import VIEWS
+from conv_explorer.geometry.tables import OPERATORS, RESULTS
+from conv_explorer.operators import arrays
 from tests.browser.driver import new_page
 from tests.browser.explorer import ExplorerOnPage
 from tests.cases import random_cases

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import conv_explorer as ce
-from conv_explorer.reports.tracing import NoDerivativeError
+from conv_explorer.tracing import NoDerivativeError
 
 # These read their input's storage outside the input itself, or return uninitialised memory.
 NOT_FUNCTIONS_OF_THEIR_INPUT = {"as_strided.partial_views", "resize_", "resize_as_"}

@@ -9,8 +9,7 @@ import torch.nn.functional as F
 import yaml
 
 import conv_explorer as ce
-from conv_explorer.reports.tracing import NoDerivativeError, UnknownOperatorError
-from conv_explorer.tracing import formulas, private, tables
+from conv_explorer.tracing import NoDerivativeError, UnknownOperatorError, formulas, private, tables
 from tests.support import run_python
 
 TABLE = private.packaged_file("autograd/derivatives.yaml")

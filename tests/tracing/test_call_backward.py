@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import conv_explorer as ce
-from conv_explorer.reports.tracing import NoDerivativeError
+from conv_explorer.tracing import NoDerivativeError
 
 
 @pytest.fixture(autouse=True)

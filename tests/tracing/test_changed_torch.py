@@ -8,8 +8,7 @@ import torch.nn.functional as F
 
 import conv_explorer as ce
 from conv_explorer.cli import main
-from conv_explorer.reports.tracing import TorchChangedError
-from conv_explorer.tracing import private, tables
+from conv_explorer.tracing import TorchChangedError, private, tables
 
 DERIVATIVES, OPERATORS = "autograd/derivatives.yaml", "ATen/native/native_functions.yaml"
 

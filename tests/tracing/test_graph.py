@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 
 import conv_explorer as ce
-from conv_explorer.figures.layering import lay_out
+from conv_explorer.tracing.report.layering import lay_out
 
 SVG = "{http://www.w3.org/2000/svg}"
 

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 
 import conv_explorer as ce
 from conv_explorer.cli import main
-from conv_explorer.reports.tracing import NoDerivativeError, UnknownOperatorError
-from conv_explorer.tracing import backends, tables
+from conv_explorer.tracing import NoDerivativeError, UnknownOperatorError, backends, tables
 
 ALL, INPUT, WEIGHT, BIAS = "input weight bias", "input", "weight", "bias"
 # Each name, with the function, its settings and the gradients that the printed call must agree with.

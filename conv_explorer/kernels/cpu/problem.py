@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ...algebra import PRIMITIVES
 from ...geometry import Axis, Geometry, Shape
+from ...geometry.tables import PRIMITIVES
 from .native.records import FIRST, OUT, SECOND
 
 

@@ -12,8 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.geometry import Axis, Geometry
+from conv_explorer.geometry.tables import PRIMITIVES
 from conv_explorer.kernels import cpu, reference
 from conv_explorer.kernels.cpu import depthwise, planner, running
 from conv_explorer.kernels.cpu.machine import Machine

@@ -12,8 +12,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda import dispatcher
 
-from conv_explorer.algebra import PRIMITIVES
 from conv_explorer.geometry import resolve
+from conv_explorer.geometry.tables import PRIMITIVES
 from conv_explorer.kernels.cuda import copies, launch, plan, primitives
 from conv_explorer.kernels.cuda.views import Queue, View, dense
 

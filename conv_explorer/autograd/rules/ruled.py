@@ -1,0 +1,196 @@
+"""A call under rules: running them at the right time, and saying so where they can't be honoured."""
+
+import warnings
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from ...geometry import Convolution
+from ...operators.arrays import Options
+from .. import primitives, private, tensors
+from ..tensors import OPERANDS
+from . import STOCK_READS, Rules, check_rules, pieces
+from .call import Call, Site
+from .saving import Saved
+
+
+def forward(
+    conv: Convolution, input: Tensor, weight: Tensor, bias: Tensor | None, options: Options, rules: Rules
+) -> Tensor:
+    """`tensors.forward`, with the pieces of `rules` in place of the stock ones."""
+    check_rules(rules)
+    if not pieces(rules):
+        return tensors.forward(conv, input, weight, bias, options)
+    if torch.compiler.is_dynamo_compiling() and (private.is_transforming() or private.is_forward_mode()):
+        # There the compiler, by its version, fails on a Function or silently drops its derivatives.
+        private.break_graph("conv_explorer's rules can't be compiled under torch.func or forward mode")
+    input, weight, bias = tensors.checked(OPERANDS, input, weight, bias)
+    input = tensors.batched(input)
+    inner, padded = _as_torch_takes_it(conv, input)
+    site = Site(inner, tensors.task_of(inner, "output", options, input, weight), input.dtype, input.device)
+    operands = (padded, weight, bias)
+
+    # Under vmap a tensor hides that it requires a gradient.
+    hidden, recording = private.is_transforming(), torch.is_grad_enabled()
+    needed = [recording and tensor is not None and (hidden or tensor.requires_grad) for tensor in operands]
+    saved = Saved(rules, operands, needed)
+    if torch.compiler.is_exporting():
+        _warn_of_export()
+    arguments = *operands, _Context(rules, site, saved, hidden), *saved.pack(operands)
+    if private.is_plain(*operands):
+        output = _RECORD(*arguments)
+    else:
+        output = (Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode).apply(*arguments)
+    return output if conv.batched else output.squeeze(0)
+
+
+def _as_torch_takes_it(conv: Convolution, input: Tensor) -> tuple[Convolution, Tensor]:
+    """The same call, with any padding that is not a pair of zero paddings applied to the input."""
+    (top, bottom), (left, right) = conv.padding
+    if conv.padding_mode != "zeros":
+        input, top, left = tensors.padded(conv, input), 0, 0
+    elif top != bottom or left != right:
+        input, top, left = F.pad(input, (left, right, top, bottom)), 0, 0
+    rows, cols, groups = conv.geometry
+    settings = (rows.stride, cols.stride), (top, left), (rows.dilation, cols.dilation), groups
+    return tensors.resolve(conv.op, input.shape, conv.weight_shape, *settings, conv.output_padding), input
+
+
+class _Context:
+    """The arguments of `Ruled` that are not tensors, in one object that transforms don't take apart."""
+
+    def __init__(self, rules: Rules, site: Site, saved: Saved, transformed: bool) -> None:
+        self.rules, self.site, self.saved, self.transformed = rules, site, saved, transformed
+        # Whether plain autograd is recording the call.
+        self.eager = bool(torch.is_grad_enabled() and not transformed and not torch.compiler.is_compiling())
+
+
+class Ruled(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(input: Tensor, weight: Tensor, bias: Tensor | None, context: _Context, *_: Tensor) -> Tensor:
+        operands = {"input": input.detach(), "weight": weight.detach()}
+        call = Call(context.site, operands | {"bias": None if bias is None else bias.detach()})
+        if context.rules.forward is None:
+            return call.forward()
+        # The operands are detached, so whatever is recorded here belongs to some other tensor.
+        with torch.set_grad_enabled(context.eager):
+            output = _run(context, "forward", call)
+        if context.eager and output.requires_grad:
+            warnings.warn(
+                "the forward rule uses a tensor that requires a gradient and will get none: only "
+                "call.input, call.weight and call.bias do. Detach it, or apply it outside the rule",
+                stacklevel=2,
+            )
+        # Autograd would forbid changing a view that a Function returns, as ReLU(inplace=True) does.
+        return output.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        operands, context, packed = inputs[:3], inputs[3], inputs[4:]
+        ctx.context = context
+        # torch's rule for vmap needs both modes to save the same tensors.
+        ctx.save_for_backward(
+            *(operands if context.transformed else context.saved.as_they_are(operands)), *packed
+        )
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor | None) -> Any:
+        context, saved = ctx.context, ctx.saved_tensors
+        gradients: list[Tensor | None] = [None] * (len(saved) + 1)
+        if g is not None:
+            operands = context.saved.operands(context.site, saved)
+            for position, (name, wanted) in enumerate(zip(STOCK_READS, private.wanted(ctx), strict=True)):
+                if wanted:
+                    gradients[position] = _gradient(context, name, operands, g)
+        return tuple(gradients)
+
+
+_RECORD = private.bare_apply(Ruled)
+
+
+class RuledInForwardMode(Ruled):
+    """Apart from `Ruled`, because the compiler refuses a Function that has a jvp."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        Ruled.setup_context(ctx, inputs, output)
+        ctx.save_for_forward(*inputs[:3], *inputs[4:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        for operand, tangent in zip(OPERANDS, tangents, strict=False):
+            if tangent is not None and getattr(ctx.context.rules, f"grad_{operand}") is not None:
+                raise NotImplementedError(
+                    f"forward mode (jvp, jacfwd, hessian) can't honour the grad_{operand} rule, which "
+                    "defines only a backward; use reverse mode (grad, vjp, jacrev, jacrev of jacrev)"
+                )
+        return primitives.tangent(ctx.context.site.task, ctx.saved_tensors[:2], *tangents[:3])
+
+
+def _run(context: _Context, name: str, *arguments: Any) -> Tensor:
+    rule, result = getattr(context.rules, name), "output" if name == "forward" else name
+    if torch.compiler.is_dynamo_compiling():
+        value = rule(*arguments)
+    else:
+        try:
+            value = rule(*arguments)
+        except Exception as error:
+            note = f"This came from the {name} rule of a {context.site.conv.op}."
+            if context.transformed or torch.compiler.is_compiling():
+                note += " Under torch.func and torch.export, a rule must be made of torch operations."
+            error.add_note(note)
+            raise
+    return context.site.fitting(value, result, f"the {name} rule returned")
+
+
+def _gradient(context: _Context, name: str, operands: dict[str, Tensor | None], g: Tensor) -> Tensor:
+    call = Call(context.site, operands)
+    if getattr(context.rules, name) is None:
+        return getattr(call, name)(g)
+    if not context.eager or private.is_transforming():
+        return _run(context, name, call, g)
+    # A gradient depends on g. Where it doesn't inherit the derivatives of g, the rule has left torch.
+    if torch.is_grad_enabled() and not g.requires_grad and private.is_plain(g):
+        g = g.detach().requires_grad_()
+    gradient = _run(context, name, call, g)
+    lost_backward = torch.is_grad_enabled() and g.requires_grad and not gradient.requires_grad
+    if lost_backward or (_is_dual(g) and not _is_dual(gradient)):
+        return Undifferentiable.apply(gradient, name, g, *operands.values())
+    return gradient
+
+
+def _is_dual(tensor: Tensor) -> bool:
+    return unpack_dual(tensor).tangent is not None
+
+
+class Undifferentiable(torch.autograd.Function):
+    """A gradient computed outside torch from `sources`: right as a value, an error to differentiate."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, rule: str, *sources: Tensor | None) -> Tensor:
+        ctx.rule = rule
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Any:
+        raise RuntimeError(
+            f"a second derivative needs the derivative of the {ctx.rule} rule, but that rule's result is cut "
+            "off from g (by NumPy, detach or a foreign kernel, say); write the rule in torch operations"
+        )
+
+    jvp = backward
+
+
+@private.run_while_compiling
+def _warn_of_export() -> None:
+    warnings.warn(
+        "torch.export keeps only the forward of a convolution that has rules: the exported program gives "
+        "the same output, but its gradients will not follow the rules",
+        stacklevel=2,
+    )

@@ -1,0 +1,124 @@
+"""Choosing the cases that a candidate is tried on, in the light of what it has done so far."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from ...candidates.cases import SeededCase
+from ...geometry import PADDING_MODES
+from ..mistakes.evidence import Hypothesis, changes, fits
+from ..mistakes.explanation import SEVERAL, Explanation, explain_trials
+from ..mistakes.models import Model
+from ..mistakes.sums import sum_of
+from ..trials import Subject, Trial, torch_results
+from .sketches import PADDED, SAME_PADDING, Sketch, random_sketch, sketch_of
+from .space import SWEEP_TERMS, Space
+
+CASES = 64
+_MOST_REFUSALS = 300
+_MOST_DRAWS = 600  # in search of cases that put one model to the test
+_ROUNDS = 4
+
+
+def sweep(subject: Subject, space: Space, rng: random.Random) -> list[Trial]:
+    """Cases that the candidate refuses are made up for with neighbours of those that it takes."""
+    cases = space.sweep(CASES, rng)
+    trials = [subject.trial(case) for case in cases]
+    for _ in range(min(_MOST_REFUSALS, SWEEP_TERMS // max(case.cost for case in cases))):
+        taken = [trial.case for trial in trials if trial.supported]
+        if len(taken) >= len(cases) // 2:
+            break
+        sketch = random_sketch(rng)
+        if taken:
+            changed = {name: getattr(sketch, name) for name in rng.sample(Sketch._fields, 2)}
+            sketch = sketch_of(rng.choice(taken))._replace(**changed)
+        trials += map(subject.trial, space.cases([sketch], rng))
+    return trials
+
+
+def further_paddings(subject: Subject, space: Space, rng: random.Random) -> tuple[list[Trial], list[str]]:
+    """Trials with "same" and the padding modes if the candidate knows them, and notes if it doesn't.
+
+    Few implementations are meant to, so an error here is no failure, unless `settings` asked for them.
+    """
+    trials, notes = [], []
+    offers = {'padding="same"': SAME_PADDING} if "padding" not in space.choices else {}
+    if "padding_mode" in subject.candidate.binding.takes:
+        for mode in PADDING_MODES[1:]:
+            offers[f'padding_mode="{mode}"'] = [sketch._replace(padding_mode=mode) for sketch in PADDED]
+    wider = replace(space, choices={name: v for name, v in space.choices.items() if name != "padding_mode"})
+    unknown = []
+    for text, sketches in offers.items():
+        cases = [
+            case
+            for case in wider.cases(sketches, rng)
+            if case.padding == "same" or case.padding_mode != "zeros"
+        ]
+        tried = [subject.trial(case) for case in cases]
+        ran = [trial for trial in tried if not {"raised", "unsupported"} & set(trial.verdicts.values())]
+        if subject.candidate.kind == "module class" and ran and all(map(_pads_with_zeros, ran)):
+            unknown.append(f"{text} (accepted, but it pads with zeros)")
+        elif len(ran) < len(tried):
+            unknown.append(text)
+        else:
+            trials += ran
+    if unknown:
+        notes.append(f"It doesn't take {', '.join(unknown)}, which is no failure unless settings ask for it.")
+    return trials, notes
+
+
+def _pads_with_zeros(trial: Trial) -> bool:
+    """As a subclass of nn.Conv2d does whose own forward never looks at the mode that it inherits."""
+    got = trial.values("output")
+    zeros = torch_results(replace(trial.case, padding_mode="zeros"), trial.operands)["output"]
+    return (
+        trial.case.padding_mode != "zeros"
+        and got is not None
+        and np.allclose(got, zeros, 0, trial.limit("output"))
+    )
+
+
+def tested_explanations(
+    subject: Subject, space: Space, trials: list[Trial], rng: random.Random
+) -> dict[str, Explanation]:
+    """Explain the trials, then add to them cases chosen to prove each lead wrong, until the leads stand."""
+    tested: set[tuple[str, str]] = set()
+    for _ in range(_ROUNDS):
+        explanations = explain_trials(trials)
+        cases: list[SeededCase] = []
+        for result, lead in explanations.items():
+            for model in lead.hypothesis:
+                if (result, model.detail) not in tested:
+                    tested.add((result, model.detail))
+                    cases += islice(_telling_cases(model, lead, result, space, rng), 2 * SEVERAL)
+        if not cases:
+            return explanations
+        trials += map(subject.trial, cases)
+    return explain_trials(trials)
+
+
+def _telling_cases(
+    model: Model, lead: Explanation, result: str, space: Space, rng: random.Random
+) -> Iterator[SeededCase]:
+    """Cases in which `model` shows. Those that give numbers come first, since an error proves less."""
+    known = [seen.trial.case for seen in lead.support(model)]
+    sketches = (random_sketch(rng, roomy=True) for _ in range(_MOST_DRAWS))
+    terms = 0
+    for case in space.cases(sketches, rng):
+        terms += case.cost
+        if terms > SWEEP_TERMS // 10:
+            break
+        if lead.family(case) and _shows_in_numbers(model, lead.hypothesis, case, result):
+            yield case
+    for case in known[:1] * SEVERAL:
+        yield replace(case, seed=rng.getrandbits(32))
+
+
+def _shows_in_numbers(model: Model, hypothesis: Hypothesis, case: SeededCase, result: str) -> bool:
+    if result == "grad_bias" and not case.bias:
+        return False
+    s = sum_of(case, case.operands(), result)
+    return (model.stage == "size" or fits(hypothesis, s)) and changes(hypothesis, model, s)

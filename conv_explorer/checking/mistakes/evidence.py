@@ -1,0 +1,142 @@
+"""What a candidate gave for one result of one case, held against what models predict."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from ...candidates.outcomes import Absent
+from ..trials import TOLERANCES, Trial
+from .models import Model, predict
+from .sums import Misfit, Summation, sum_of
+
+Hypothesis: TypeAlias = tuple[Model, ...]
+
+# How torch and NumPy say that sizes don't fit. A candidate's own refusal is worded otherwise.
+_SIZE_COMPLAINT = re.compile(
+    r"^(Runtime|Value|Index)Error.*"
+    r"(size|shape|channels|dimension|out of bounds|broadcast|negative|descriptor|must be smaller|than zero)",
+    re.IGNORECASE,
+)
+# Where torch's wording tells which sizes.
+_TOPICS = {
+    "channels": re.compile(r"Given (groups|transposed)="),
+    "plane": re.compile(r"tensor\.size\[[23]\]|grad_output\[2:\]|size per channel"),
+    "output_padding": re.compile(r"output padding must be smaller"),
+}
+
+
+class Observation:
+    def __init__(self, trial: Trial, result: str) -> None:
+        self.trial, self.result = trial, result
+        self.right = trial.verdicts[result] == "right"
+        got = trial.outcome.results[result]
+        self.error = got.reason if isinstance(got, Absent) else ""
+        self.got = None if isinstance(got, Absent) else got
+        if not self.right:
+            self.got = trial.outcome.unsummed.get(result, self.got)
+        self.sum = sum_of(trial.case, trial.operands, result)
+        if self.got is not None:
+            self.sum = self.sum._replace(seen=self.got.shape)
+        self._known: dict[Hypothesis, bool] = {(): self.right}
+
+    @property
+    def complains_of_sizes(self) -> bool:
+        return bool(_SIZE_COMPLAINT.search(self.error))
+
+    def is_explained_by(self, hypothesis: Hypothesis) -> bool:
+        """Whether an implementation with just these mistakes gives these numbers, or this error."""
+        if hypothesis not in self._known:
+            if self.error:
+                self._known[hypothesis] = self.gives_away(hypothesis) or self._raises_for(hypothesis)
+            else:
+                self._known[hypothesis] = self._reproduces(hypothesis, _prediction(hypothesis, self.sum))
+        return self._known[hypothesis]
+
+    def gives_away(self, models: Sequence[Model]) -> bool:
+        return any(model.complaint and re.search(model.complaint, self.error) for model in models)
+
+    def is_changed_by(self, model: Model) -> bool:
+        """Whether this mistake alone would show in this case, which has numbers."""
+        predicted = _prediction((model,), self.sum)
+        self._known[(model,)] = self._reproduces((model,), predicted)
+        return _differ(predicted, self._unchanged)
+
+    def factors(self, hypothesis: Hypothesis) -> Iterator[float]:
+        """The constants by which the prediction could be multiplied to give these numbers."""
+        for got, predicted in self._readings(hypothesis, _prediction(hypothesis, self.sum)):
+            if norm := np.vdot(predicted, predicted):
+                factor = float(np.vdot(predicted, got) / norm)
+                if 0 < abs(factor) < np.inf and self._matches(got, factor * predicted):
+                    yield factor
+
+    @cached_property
+    def _unchanged(self) -> np.ndarray | None:
+        return _prediction((), self.sum)
+
+    def _raises_for(self, hypothesis: Hypothesis) -> bool:
+        if not self.complains_of_sizes:
+            return False
+        topic = next((topic for topic, pattern in _TOPICS.items() if pattern.search(self.error)), "")
+        if topic == "channels":  # which nothing can get past, whatever the planes are
+            predicted = _prediction(hypothesis, self.sum)
+            if predicted is not None and predicted.shape[:2] != self.sum.shape[:2]:
+                return True
+        cause = misfit(hypothesis, self.sum)
+        return cause is not None and (cause == topic or "" in (cause, topic))
+
+    def _reproduces(self, hypothesis: Hypothesis, predicted: np.ndarray | None) -> bool:
+        return any(self._matches(*reading) for reading in self._readings(hypothesis, predicted))
+
+    def _readings(
+        self, hypothesis: Hypothesis, predicted: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The numbers beside a prediction of their shape. A mistake may or may not move the bias too."""
+        if self.got is None or predicted is None or predicted.shape != self.got.shape:
+            return
+        bias = self.trial.operands.get("bias") if self.result == "output" else None
+        if bias is None or len(bias) != predicted.shape[1]:
+            yield self.got, predicted
+            return
+        yield self.got - bias[:, None, None], predicted
+        if not hypothesis or any(model.stage in ("result", "channels") for model in hypothesis):
+            yield self.got, predict(hypothesis, self.sum._replace(bias=bias))
+
+    def _matches(self, got: np.ndarray, predicted: np.ndarray) -> bool:
+        # The limit follows the prediction, so that a result which is merely tiny matches nothing.
+        usual, size = self.trial.scale(self.result), np.abs(predicted).max()
+        scale = max(size, min(8 * size, usual)) or usual
+        return bool(np.abs(got - predicted).max() <= TOLERANCES[self.trial.precision] * scale < np.inf)
+
+
+def misfit(hypothesis: Hypothesis, s: Summation) -> str | None:
+    """What stops an implementation with these mistakes that checks every size: see `Misfit`."""
+    try:
+        predicted = predict(hypothesis, s._replace(strict=True, seen=s.shape))
+    except Misfit as error:
+        return str(error)
+    return None if predicted.shape == s.shape else ""
+
+
+def fits(hypothesis: Hypothesis, s: Summation) -> bool:
+    return misfit(hypothesis, s) is None
+
+
+def changes(hypothesis: Hypothesis, model: Model, s: Summation) -> bool:
+    """Whether `model` makes a difference to what `hypothesis` predicts."""
+    return _differ(_prediction(hypothesis, s), _prediction([m for m in hypothesis if m is not model], s))
+
+
+def _prediction(models: Sequence[Model], s: Summation) -> np.ndarray | None:
+    try:
+        return predict(models, s)
+    except Misfit:
+        return None
+
+
+def _differ(one: np.ndarray | None, other: np.ndarray | None) -> bool:
+    if one is None or other is None or one.shape != other.shape:
+        return True
+    return bool(np.abs(one - other).max() > 1e-9 * np.abs(other).max())

@@ -1,0 +1,144 @@
+"""Mistakes in what is summed."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ....candidates.backward import sums_down_to
+from ..sums import Misfit, Summation
+from . import Compute, Model, changing, rearranging
+from .settings import subsets
+
+GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
+
+
+def _summed_over(axes: tuple[int, ...], s: Summation, inner: Compute) -> np.ndarray:
+    total = s.y.sum(axes, keepdims=len(s.seen) == 4)
+    if s.strict and not sums_down_to(total.shape, s.shape):
+        raise Misfit
+    if total.squeeze().shape == tuple(size for size in s.seen if size > 1):
+        return total.reshape(s.seen)
+    if sums_down_to(total.shape, s.shape):  # as autograd does with it
+        return total.reshape(-1, s.shape[0]).sum(0)
+    return np.broadcast_to(total, s.shape) if total.ndim == 0 else total
+
+
+BIAS_AXES = [
+    Model(
+        f"grad_output is summed over {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+        + (", which are kept with size 1" if axes == (0, 2, 3) else ""),
+        partial(_summed_over, axes),
+        "size",
+        ["grad_bias"],
+    )
+    for axes in subsets(range(4))
+] + [
+    Model(
+        f"grad_output is reshaped to {shape} without moving its channel axis there",
+        partial(lambda reduce, s, inner: reduce(s.y, s.shape[0]), reduce),
+        "size",
+        ["grad_bias"],
+    )
+    for shape, reduce in {
+        "(-1, channels)": lambda y, channels: y.reshape(-1, channels).sum(0),
+        "(channels, -1)": lambda y, channels: y.reshape(channels, -1).sum(1),
+    }.items()
+]
+
+
+def _only(index: tuple[int | slice, ...], array: np.ndarray) -> np.ndarray:
+    kept = np.zeros_like(array)
+    kept[index] = array[index]
+    return kept
+
+
+def _one_sample(n: int, s: Summation) -> dict[str, np.ndarray]:
+    side = "x" if s.y is None else "y"
+    return {side: _only((n,), getattr(s, side))}
+
+
+def _averaged(count: Callable[[Summation], int], s: Summation, inner: Compute) -> np.ndarray:
+    return inner(s) / count(s)
+
+
+BATCH_REDUCTION = [
+    Model(
+        "It is divided by the batch size",
+        partial(_averaged, lambda s: len(s.x if s.y is None else s.y)),
+        "result",
+        GRADIENTS,
+    ),
+    Model("Only the last sample counts", changing(partial(_one_sample, -1)), "operands", GRADIENTS),
+    Model("Only the first sample counts", changing(partial(_one_sample, 0)), "operands", GRADIENTS),
+    Model(
+        "It is a mean over the batch and the positions",
+        partial(_averaged, lambda s: s.y[:, 0].size),
+        "result",
+        GRADIENTS[1:],
+    ),
+]
+
+
+def _overwritten(
+    survivor: tuple[int | None, int | None], everywhere: bool, s: Summation
+) -> dict[str, object]:
+    """`everywhere`: the assignment also lies inside the loop over y's channels, or over the batch."""
+    y = s.y
+    if everywhere and s.primitive == "scatter":
+        y = _only((slice(None), slice(None), -1), y.reshape(len(y), s.groups, -1, *y.shape[2:])).reshape(
+            y.shape
+        )
+    elif everywhere:
+        y = _only((-1,), y)
+    return {"survivor": survivor, "y": y}
+
+
+_ONE_TERM = "Where several terms meet in a cell, only the last to be written is left"
+OVERWRITE = [
+    *(
+        Model(_ONE_TERM, changing(partial(_overwritten, (rows, cols), everywhere)), "operands", ["scatter"])
+        for rows, cols, everywhere in product((0, -1, None), (0, -1, None), (False, True))
+        if (rows, cols) != (None, None)
+    ),
+    *(
+        Model(_ONE_TERM, changing(partial(_overwritten, (-1, -1), everywhere)), "operands", ["correlate"])
+        for everywhere in (False, True)
+    ),
+    # Loops over an input that was padded first: the last window counts even where it holds zeros.
+    Model(
+        _ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[-1, :, -1, -1], y)), "operands", ["correlate"]
+    ),
+    Model(_ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[:, :, -1, -1], y)), "operands", ["correlate"]),
+]
+
+_STAND_INS: dict[str, Callable[[np.ndarray], Any]] = {
+    "ones": np.ones_like,
+    "its mean": np.mean,
+    "its first cell": lambda g: g[0, 0, 0, 0],
+    "its mean per channel": lambda g: g.mean((0, 2, 3), keepdims=True),
+    "its mean per plane": lambda g: g.mean((2, 3), keepdims=True),
+}
+# The side that grad_output takes, and where.
+_GRAD_OUTPUT = {
+    "y": ["conv2d grad_input", "conv2d grad_weight", "grad_bias"],
+    "x": ["conv_transpose2d grad_input", "conv_transpose2d grad_weight"],
+}
+
+
+def _replaced(stand_in: str, grad_output: np.ndarray, s: Summation) -> np.ndarray:
+    return np.broadcast_to(_STAND_INS[stand_in](grad_output), grad_output.shape)
+
+
+GRAD_OUTPUT_IGNORED = [
+    Model(f"grad_output is replaced by {what}", rearranging(side, partial(_replaced, what)), "result", places)
+    for side, places in _GRAD_OUTPUT.items()
+    for what in _STAND_INS
+]
+
+
+def scaled(factor: float) -> Model:
+    """The factor is fitted to what the candidate returned, so these models are made as needed."""
+    return Model(f"It is {factor:.6g} times the right result", lambda s, inner: inner(s) * factor, "result")

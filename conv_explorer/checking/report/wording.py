@@ -1,0 +1,108 @@
+"""The findings in words, which the terminal and the notebook share."""
+
+import textwrap
+from typing import NamedTuple
+
+from ..mistakes.catalogue import MISTAKES
+from ..mistakes.models import listed
+from .findings import Finding, Findings, Summary
+
+_WIDTH = 100
+
+
+class Section(NamedTuple):
+    tone: str  # "wrong", "warning" or "note"
+    title: str
+    lines: list[str]
+    cure: str = ""
+
+
+def headline(findings: Findings) -> str:
+    standard = (
+        f"{findings.cases} {'case' if findings.cases == 1 else 'cases'} of {findings.op} in {findings.dtype}"
+    )
+    if findings.ok:
+        return f"PASSED: {findings.subject}, on {listed([standard, *findings.passed])}"
+    names = [finding.name for finding in findings.mistakes]
+    return f"FAILED: {findings.subject}, on {standard}" + (f": {listed(names)}" if names else "")
+
+
+def standing(summary: Summary) -> str:
+    """How one result fared, in a line."""
+    if summary.follows_output:
+        return f"wrong in {summary.wrong} of {summary.ran} cases, but only because the output is"
+    if summary.wrong:
+        count = f"all {summary.ran}" if summary.wrong == summary.ran else f"{summary.wrong} of {summary.ran}"
+        return (
+            f"wrong when {summary.trigger} ({count} cases)" if summary.trigger else f"wrong in {count} cases"
+        )
+    if summary.hidden:
+        reached = f"right in the {summary.ran} cases in which" if summary.ran else "unknown until"
+        return f"{reached} backward runs to its end"
+    if not summary.surrogate:
+        return f"right in all {summary.ran} cases"
+    if summary.angles is None:
+        return "a surrogate of the right shape; it is zero, so it has no angle to the true one"
+    median, least, most = (f"{angle:.1f}°" for angle in summary.angles)
+    return f"a surrogate of the right shape, {median} from the true one (median; {least} to {most})"
+
+
+def sections(findings: Findings) -> list[Section]:
+    found = [_mistake("wrong", finding) for finding in findings.mistakes]
+    found += _unexplained(findings)
+    found += [Section("wrong", "Failure", [problem]) for problem in findings.problems]
+    found += [_mistake("warning", finding) for finding in findings.warnings]
+    notes = [f"Untested: {listed(findings.untested)}."] if findings.untested else []
+    notes += [f"Not supported: {findings.unsupported}."] if findings.unsupported else []
+    notes += findings.notes
+    return found + [Section("note", "Notes", notes)] * bool(notes)
+
+
+def _mistake(tone: str, finding: Finding) -> Section:
+    results: dict[str, list[str]] = {}
+    for result, detail in finding.details.items():
+        results.setdefault(detail, []).append(result)
+    lines = [
+        f"Seen{f' in {listed(names)}' * any(names)}: {detail[0].lower()}{detail[1:]}."
+        for detail, names in results.items()
+    ]
+    lines += [f"{finding.evidence}."] if finding.evidence else []
+    if finding.alternatives:
+        lines.append(f"It would behave the same with {' or '.join(finding.alternatives)}.")
+    cause, cure, _ = MISTAKES[finding.name]
+    return Section(tone, finding.name + " (a warning)" * (tone == "warning"), [cause, *lines], cure)
+
+
+def _unexplained(findings: Findings) -> list[Section]:
+    found, told = [], set()
+    for result, summary in findings.summaries.items():
+        if not (summary.unexplained and summary.example) or result in told:
+            continue
+        others = [] if summary.location else summary.example.shares_error(result)
+        told.update(others)
+        some = "" if summary.unexplained == summary.wrong else f"{summary.unexplained} of the failures of "
+        lines = [f"Wrong cells: {summary.location}."] if summary.location else []
+        lines.append(
+            f"With {summary.example.case}, {'backward' if others else 'it'} {summary.example.symptom(result)}"
+        )
+        found.append(Section("wrong", f"No known mistake explains {some}{listed([result, *others])}", lines))
+    return found
+
+
+def as_text(findings: Findings, snippet: str | None) -> str:
+    def wrapped(text: str, first: str = "  ", later: str = "    ") -> str:
+        return textwrap.fill(
+            text, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+        )
+
+    table = [wrapped(standing(s), f"  {result:13}", " " * 15) for result, s in findings.summaries.items()]
+    blocks = [[wrapped(headline(findings), "", "  "), *table]]
+    for _, title, lines, cure in sections(findings):
+        blocks.append([title, *map(wrapped, lines + [f"Cure: {cure}"] * bool(cure))])
+    if findings.smallest and snippet:
+        case = f"Smallest failing case: {findings.smallest.trial.case}"
+        blocks += [
+            [wrapped(case, ""), wrapped(findings.smallest.complaint)],
+            [textwrap.indent(snippet, "    ")],
+        ]
+    return "\n\n".join("\n".join(block) for block in blocks).rstrip()

@@ -1,0 +1,178 @@
+"""One case, run by the candidate and by torch autograd in float64, and the comparison of the two."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from ..candidates.candidate import Candidate
+from ..candidates.cases import Operands, SeededCase
+from ..candidates.outcomes import Absent, Outcome
+
+# Largest error, relative to the result's scale. Each lies well above what an FFT or Winograd's
+# algorithm leaves in that precision, and well below one missing term.
+TOLERANCES = {"float64": 1e-10, "float32": 5e-5, "float16": 5e-3, "bfloat16": 4e-2}
+# torch unfolds the windows of a whole batch at once, so a batch with more cells in them goes in parts.
+LARGEST_PART = 2**24
+
+
+def torch_forward(
+    case: SeededCase, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    settings = case.settings
+    if mode := settings.pop("padding_mode", None):
+        rows, cols = case.conv.padding
+        input, settings["padding"] = F.pad(input, (*cols, *rows), mode), 0
+    return getattr(F, case.op)(input, weight, bias, **settings)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def torch_results(case: SeededCase, operands: Operands) -> dict[str, np.ndarray]:
+    leaves = {name: torch.from_numpy(values) for name, values in operands.items()}
+    grad_output = leaves.pop("grad_output")
+    parameters = {name: leaf.requires_grad_() for name, leaf in leaves.items()}
+    input = parameters.pop("input")
+    samples = max(1, LARGEST_PART * len(input) // case.conv.unfolded) if case.conv.batched else len(input)
+    output = torch.cat([torch_forward(case, part, **parameters) for part in input.split(samples)])
+    gradients = torch.autograd.grad(output, list(leaves.values()), grad_output)
+    named = {f"grad_{name}": gradient.numpy() for name, gradient in zip(leaves, gradients, strict=True)}
+    return {"output": output.detach().numpy()} | named
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a candidate gave for a case, beside what it should have given."""
+
+    case: SeededCase
+    operands: Operands
+    outcome: Outcome
+    precision: str
+    surrogate: Collection[str] = ()
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    frozen: Collection[str] = ()
+
+    @cached_property
+    def expected(self) -> dict[str, np.ndarray]:
+        return torch_results(self.case, self.operands)
+
+    @cached_property
+    def _scales(self) -> dict[str, float]:
+        squares = torch_results(self.case, {name: values**2 for name, values in self.operands.items()})
+        return {r: max(np.abs(self.expected[r]).max(), np.sqrt(squares[r].max()), 1.0) for r in squares}
+
+    def scale(self, result: str) -> float:
+        """The size of the result, or of its terms where they cancel, or of one term where it has none."""
+        return self._scales[result]
+
+    def limit(self, result: str) -> float:
+        return TOLERANCES[self.precision] * self.scale(result)
+
+    def values(self, result: str) -> np.ndarray | None:
+        """The candidate's result, if it is an array of the right shape."""
+        got = self.outcome.results.get(result)
+        return got if isinstance(got, np.ndarray) and got.shape == self.expected[result].shape else None
+
+    def errors(self, result: str) -> np.ndarray:
+        """got - expected. The result must have `values`."""
+        return self.outcome.results[result] - self.expected[result]
+
+    def wrong_cells(self, result: str) -> np.ndarray:
+        errors = self.errors(result)
+        return ~np.isfinite(errors) if result in self.surrogate else ~(np.abs(errors) <= self.limit(result))
+
+    @cached_property
+    def verdicts(self) -> dict[str, str]:
+        """For each result that was reached: "right", "values", "shape", or the kind of its `Absent`."""
+        verdicts = {}
+        for result, got in self.outcome.results.items():
+            if isinstance(got, Absent):
+                verdicts[result] = got.kind
+            elif self.values(result) is None:
+                verdicts[result] = "shape"
+            else:
+                verdicts[result] = "values" if self.wrong_cells(result).any() else "right"
+        return verdicts
+
+    @property
+    def wrong(self) -> list[str]:
+        return [result for result, kind in self.verdicts.items() if kind not in ("right", "unsupported")]
+
+    @property
+    def supported(self) -> bool:
+        return "unsupported" not in self.verdicts.values()
+
+    def only(self, results: Collection[str]) -> "Trial":
+        """The same trial with just these of its results."""
+        kept = {result: got for result, got in self.outcome.results.items() if result in results}
+        return replace(self, outcome=replace(self.outcome, results=kept))
+
+    def follows_from_output(self, result: str) -> bool:
+        """Whether a wrong gradient is the true gradient of the candidate's wrong output.
+
+        The output is linear in the input, so <output, g> = <input, grad_input> + <bias, grad_bias>, and
+        likewise in the weight.
+        """
+        if result == "output" or self.verdicts.get("output") != "values" or self.verdicts[result] != "values":
+            return False
+        names = ["input" if result == "grad_bias" else result.removeprefix("grad_")] + [
+            "bias"
+        ] * self.case.bias
+        pairs = [(self.values(f"grad_{name}"), self.operands[name]) for name in names]
+        pairs.append((self.values("output"), -self.operands["grad_output"]))
+        products = [(got * operand).ravel() for got, operand in pairs if got is not None]
+        terms = np.concatenate(products)
+        return len(products) == len(pairs) and abs(terms.sum()) <= TOLERANCES[
+            self.precision
+        ] * np.linalg.norm(terms)
+
+    def shares_error(self, result: str) -> list[str]:
+        """The other results that were stopped by the same error."""
+        results = self.outcome.results
+        raised = [other for other, verdict in self.verdicts.items() if verdict == "raised"]
+        return [
+            other
+            for other in raised
+            if result in raised and other != result and results[other] == results[result]
+        ]
+
+    def symptom(self, result: str) -> str:
+        """What is wrong with a result, as the rest of a sentence that starts with its name."""
+        got, expected = self.outcome.results[result], self.expected[result]
+        if isinstance(got, Absent):
+            verb = {"missing": "is missing:", "rubbish": "is unusable:"}.get(got.kind, "raised")
+            return f"{verb} {got.reason}" + (f" [{got.place}]" if got.place else "")
+        if got.shape != expected.shape:
+            return f"has shape {got.shape} instead of {expected.shape}"
+        wrong, cell = self.wrong_cells(result), self.worst_cell(result)
+        shown = [f"{float(values[cell]):.6g}" for values in (got, expected)]
+        shown = shown if shown[0] != shown[1] else [repr(float(values[cell])) for values in (got, expected)]
+        worst = f"{list(cell)} is {shown[0]} instead of {shown[1]}"
+        return f"is wrong in {wrong.sum()} of {wrong.size} cells; {worst}"
+
+    def worst_cell(self, result: str) -> tuple[int, ...]:
+        sizes = np.nan_to_num(np.abs(self.errors(result)), nan=np.inf)
+        return tuple(int(i) for i in np.unravel_index(sizes.argmax(), sizes.shape))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A candidate, and the standard to which it is held."""
+
+    candidate: Candidate
+    precision: str
+    surrogate: Collection[str] = ()
+
+    def trial(
+        self,
+        case: SeededCase,
+        operands: Operands | None = None,
+        layouts: Mapping[str, str] | None = None,
+        frozen: Collection[str] = (),
+    ) -> Trial:
+        operands = operands or case.operands(self.candidate.dtype)
+        outcome = self.candidate.run(case, operands, layouts, frozen)
+        return Trial(case, operands, outcome, self.precision, self.surrogate, layouts or {}, frozen)

@@ -1,0 +1,1 @@
+"""Every convolution of a user's model, for `explore_model`."""

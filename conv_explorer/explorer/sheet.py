@@ -1,0 +1,115 @@
+"""A view of one result as data: steps, each a row of panels with the sum that joins them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .case import MISMATCH, UNDECIDED, Comparison
+from .terms import Frame, Roles
+
+FILLER = -1  # in `Panel.ids`: a cell that is no cell of the tensor
+# The most cells of an array that a view builds, and of one of its sides. A browser draws that at once.
+LARGEST_PANEL, LONGEST_SIDE = 300_000, 8192
+
+
+class TooLarge(ValueError):
+    """The view would have to build an array that is too large to draw."""
+
+
+def require_drawable(what: str, *shape: int) -> None:
+    if math.prod(shape) > LARGEST_PANEL or max(shape) > LONGEST_SIDE:
+        raise TooLarge(f"{what} would have {' × '.join(f'{n:,}' for n in shape)} cells, too many to draw")
+
+
+class Note(NamedTuple):
+    """Something to know about whole rows and columns of a panel."""
+
+    kind: str  # "dead" or "added"
+    reason: str
+    rows: list[int]
+    cols: list[int]
+
+
+@dataclass(eq=False)
+class Panel:
+    """A 4-D array, of which one plane is drawn at a time. A leading axis of size 1 serves every plane."""
+
+    title: str
+    values: np.ndarray
+    side: str | None  # whose plane is drawn; None for a matrix, which has only one
+    tensor: str  # the operand or result that the cells belong to
+    ids: np.ndarray | None = None  # each cell's flat index in the tensor; None if this is the tensor
+    filler: str = ""  # what a FILLER or a padding cell is; a legend shows the part before a colon
+    frames: tuple[Frame, Frame] | None = None  # the padding to draw around the plane
+    notes: list[Note] = field(default_factory=list)
+    marks: np.ndarray | None = None  # as in `Comparison`
+    tiles: tuple[int, int] = (0, 0)  # of a matrix: a line is drawn after so many rows, and columns
+    shaded: bool = False  # colour shows the value, even where numbers fit
+
+
+class Window(NamedTuple):
+    """`result` sums `operands` over windows, as `roles` says.
+
+    Each line of `rows` and `cols` is one meeting: its position in each operand, then in the result.
+    """
+
+    roles: Roles
+    operands: list[Panel]
+    result: Panel
+    rows: np.ndarray
+    cols: np.ndarray
+    bias: Panel | None = None
+
+
+class Product(NamedTuple):
+    """`result` is the matrix product of `operands`."""
+
+    operands: list[Panel]
+    result: Panel
+    bias: Panel | None = None
+
+
+class Step(NamedTuple):
+    caption: str
+    items: list[Panel | str]  # a string is a sign between panels
+    link: Window | Product | None = None
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [item for item in self.items if isinstance(item, Panel)]
+
+
+class Sheet(NamedTuple):
+    steps: list[Step]
+    result: Panel  # what this view's own route arrives at
+    expected: np.ndarray  # by autograd
+    comparison: Comparison | None  # None if a candidate gave nothing to compare
+    source: str  # who computed `result`
+    remark: str = ""
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [panel for step in self.steps for panel in step.panels]
+
+    @property
+    def verdict(self) -> str:
+        if self.comparison is None:
+            return f"nothing to compare: {self.remark}"
+        marks = self.comparison.marks
+        wrong, undecided = (int((marks == mark).sum()) for mark in (MISMATCH, UNDECIDED))
+        if wrong:
+            text = f"{self.source} differs from torch autograd in {wrong:,} of {marks.size:,} cells"
+        else:
+            count = marks.size - undecided
+            cells = "its one cell" if count == 1 else f"all {count:,} cells"
+            text = f"{self.source} equals torch autograd in {cells}"
+        return text + (
+            f"; {undecided:,} left out, where NaN or Inf meets a zero of padding" if undecided else ""
+        )
+
+
+def planar(array: np.ndarray) -> np.ndarray:
+    """An array as a panel holds it: a bias has one cell per plane, and a matrix one plane."""
+    return array[None, :, None, None] if array.ndim == 1 else array[(None,) * (4 - array.ndim)]

@@ -1,0 +1,119 @@
+"""Every result as one forward convolution of rearranged operands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...geometry import Axis, Pair, compact, resolve
+from ...operators import arrays
+from ..case import Case
+from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
+from ..terms import PADDING, axis_meetings, names_of, roles_of
+from .parts import ending, ids_of, padded_ids, padding_reason, picked, plain_panel, rearranged
+
+
+def sheet(case: Case, result: str) -> Sheet:
+    route = {"gather": _gather, "scatter": _scatter, "correlate": _correlate}
+    return ending(case, result, route[roles_of(case.op, result).primitive](case, result))
+
+
+def _gather(case: Case, result: str) -> list[Step]:
+    names, stride, dilation = names_of(case.op, result), case.settings["stride"], case.settings["dilation"]
+    steps, x = _padding(case, names["x"])
+    w = plain_panel(case, "weight", "w")
+    values, tables = _convolve(case, x.values, w.values, stride, dilation, case.conv.geometry.groups)
+    caption = f"{result} is a forward convolution already: the kernel, not flipped, slides over {names['x']}"
+    caption += f" with stride {compact(stride)} and dilation {compact(dilation)}."
+    return [*steps, _last_step(case, result, caption, [x, w], _cropped(case, result, "y", values), tables)]
+
+
+def _scatter(case: Case, result: str) -> list[Step]:
+    names, (rows, cols, groups) = names_of(case.op, result), case.conv.geometry
+    ids = picked(ids_of(case, names["y"]), _spread(rows), _spread(cols))
+    y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="inserted zero")
+    w = rearranged(case, "weight, flipped", "weight", "w", ids_of(case, "weight")[:, :, ::-1, ::-1])
+    # The kernel now leads from m to c, so its two channel axes trade places within each group.
+    swapped = w.values.reshape(groups, -1, *w.values.shape[1:]).swapaxes(1, 2)
+    swapped = swapped.reshape(-1, *swapped.shape[2:])
+    values, tables = _convolve(case, y.values, swapped, (1, 1), case.settings["dilation"], groups)
+    is_folded = case.conv.padding_mode != "zeros"
+    total = Panel("the convolution", values, "x", result, (padded_ids if is_folded else ids_of)(case, result))
+
+    gaps = compact((rows.stride - 1, cols.stride - 1))
+    edge = compact(tuple(a.dilation * (a.kernel - 1) - a.padding for a in (rows, cols)))
+    spread = (
+        f"Put stride − 1 = {gaps} zeros between the cells of {names['y']}, and dilation·(kernel − 1) − "
+        f"padding = {edge} before them (below 0, that crops); fill up the end. Turn the kernel by 180°."
+    )
+    before = Step(
+        spread, [plain_panel(case, names["y"], "y"), "→", y, "", plain_panel(case, "weight", "w"), "→", w]
+    )
+    caption = (
+        f"Slide the flipped kernel with stride 1. A later cell of {names['y']} reached the same cell of "
+        f"{result} through an earlier tap: that is all the flip is."
+    )
+    if is_folded:
+        caption += " Each cell of the padding is then added to the cell that it copies."
+    return [before, _last_step(case, result, caption, [y, w], total, tables)]
+
+
+def _spread(axis: Axis) -> np.ndarray:
+    """The position of y at each place of the axis that the flipped kernel slides along."""
+    reach = axis.dilation * (axis.kernel - 1)
+    require_drawable("with its zeros, an axis", axis.x_size + reach)
+    o, between = np.divmod(np.arange(axis.x_size + reach) - (reach - axis.padding), axis.stride)
+    return np.where((between == 0) & (o >= 0) & (o < axis.y_size), o, PADDING)
+
+
+def _correlate(case: Case, result: str) -> list[Step]:
+    names, stride, dilation = names_of(case.op, result), case.settings["stride"], case.settings["dilation"]
+    steps, x = _padding(case, names["x"])
+    y, groups = plain_panel(case, names["y"], "y"), case.conv.geometry.groups
+    # The sum now runs over samples, so they become the channels, and each group's channels the batch.
+    images = x.values.reshape(len(x.values), groups, -1, *x.values.shape[2:]).swapaxes(0, 2)
+    images = images.reshape(len(images), -1, *images.shape[3:])
+    values, tables = _convolve(case, images, y.values.swapaxes(0, 1), dilation, stride, groups)
+    total = _cropped(case, result, "w", values.swapaxes(0, 1))
+    caption = (
+        f"Slide {names['y']} over {names['x']} as if it were the kernel, with stride and dilation swapped: "
+        f"stride {compact(dilation)}, dilation {compact(stride)}. Samples are summed as channels would be."
+    )
+    return [*steps, _last_step(case, result, caption, [x, y], total, tables)]
+
+
+def _padding(case: Case, name: str) -> tuple[list[Step], Panel]:
+    plain = plain_panel(case, name, "x")
+    if not np.any(case.conv.padding):
+        return [], plain
+    padded = rearranged(
+        case, f"{name}, padded", name, "x", padded_ids(case, name), filler=padding_reason(case)
+    )
+    return [Step(f"Write out the padding of {name}.", [plain, "→", padded])], padded
+
+
+def _convolve(
+    case: Case, image: np.ndarray, kernel: np.ndarray, stride: Pair, dilation: Pair, groups: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """conv2d without padding, and its meetings along each axis."""
+    conv = resolve("conv2d", image.shape, kernel.shape, stride, 0, dilation, groups)
+    require_drawable("the convolution", *conv.output_shape)
+    tables = [axis_meetings(axis).T for axis in (conv.geometry.rows, conv.geometry.cols)]
+    return arrays.forward(conv, image, kernel, None, case.options), tables
+
+
+def _cropped(case: Case, result: str, side: str, values: np.ndarray) -> Panel:
+    """The convolution may have room for more positions than the result has."""
+    ids = ids_of(case, result)
+    spare = [(0, have - need) for have, need in zip(values.shape, ids.shape, strict=True)]
+    ids = np.pad(ids, spare, constant_values=FILLER)
+    return Panel("the convolution", values, side, result, ids, f"cropped: {result} ends before it")
+
+
+def _last_step(
+    case: Case, result: str, caption: str, operands: list[Panel], total: Panel, tables: list[np.ndarray]
+) -> Step:
+    if total.side != "x" and np.any(total.ids == FILLER):
+        caption += f" Crop to the size of {result}."
+    operands = [replace(panel) for panel in operands]  # an earlier step shows them too
+    link = Window(roles_of(case.op, result), operands, total, tables[0], tables[1])
+    return Step(caption, [operands[0], "⋆", operands[1], "=", total], link)

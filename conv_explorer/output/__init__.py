@@ -1,0 +1,1 @@
+"""Writing HTML, files and reports, each in one way."""

@@ -1,1 +1,0 @@
-"""The public reports: they join data to text, HTML and figures."""

@@ -1,0 +1,1 @@
+"""What `where`, `backward_of` and `graph` return."""

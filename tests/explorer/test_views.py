@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+from conv_explorer.explorer import text
+from conv_explorer.explorer.case import MATCH, UNDECIDED, Case, as_arrays
+from conv_explorer.explorer.examples import PRESETS, Settings
+from conv_explorer.explorer.sheet import FILLER, TooLarge
+from conv_explorer.explorer.slicing import slice_of
+from conv_explorer.explorer.terms import Planes
+from conv_explorer.explorer.views import VIEWS, sheet_of
+from conv_explorer.geometry.tables import RESULTS
+from conv_explorer.operators import arrays
+from tests.cases import random_cases
+from tests.oracle import assert_results, make_operands, torch_results
+
+CASES = random_cases(120, seed=22, size=6, channels=(1, 2, 3), groups=(1, 1, 2, 3))
+
+
+def explained(case, operands):
+    return Case(case.op, as_arrays(**operands), backend="reference", **case.settings)
+
+
+@pytest.mark.parametrize("view", [name for name in VIEWS if name != "coverage"])
+def test_each_views_own_route_gives_autograds_results(view):
+    refused = 0
+    for case in CASES:
+        operands = make_operands(case)
+        try:
+            sheets = {result: sheet_of(explained(case, operands), view, result) for result in RESULTS[:3]}
+        except TooLarge:
+            refused += 1
+            continue
+        assert_results(case, operands, {result: sheet.result.values for result, sheet in sheets.items()})
+        assert all(sheet.comparison.ok for sheet in sheets.values())
+        for panel in (panel for sheet in sheets.values() for panel in sheet.panels):
+            if panel.ids is not None and panel.tensor in operands:  # each cell is what it claims to be
+                is_cell = panel.ids != FILLER
+                assert (panel.values[is_cell] == operands[panel.tensor].ravel()[panel.ids[is_cell]]).all()
+    assert refused <= len(CASES) // 20
+
+
+def test_coverage_counts_what_autograd_gives_for_ones():
+    for case in CASES:
+        operands = make_operands(case) | {"bias": None}
+        expected = torch_results(case, operands, lambda tensor: tensor * 0 + 1)
+        for result in RESULTS[:3]:
+            sheet = sheet_of(explained(case, operands), "coverage", result)
+            assert np.array_equal(sheet.result.values, expected[result]), case
+
+
+@pytest.mark.parametrize("view", ["stamp", "im2col", "matrix", "coverage"])
+def test_these_routes_do_not_lean_on_the_kernels(view, monkeypatch):
+    monkeypatch.delattr(arrays, "primitive")
+    assert all(sheet_of(PRESETS["groups"].settings.case({}), view, r).comparison.ok for r in RESULTS[:3])
+
+
+@pytest.mark.parametrize("view", ["terms", "convolution", "duality"])
+def test_a_wrong_kernel_is_a_mismatch(view, monkeypatch):
+    right = arrays.primitive
+    monkeypatch.setattr(arrays, "primitive", lambda *arguments: right(*arguments) * np.float32(1.001))
+    sheet = sheet_of(Settings().case({}), view, "grad_weight")
+    assert not sheet.comparison.ok
+    assert "differs from torch autograd" in sheet.verdict
+
+
+@pytest.mark.parametrize(("kernel", "has_checkerboard"), [(3, True), (4, False)])
+def test_coverage_names_a_checkerboard_only_where_there_is_one(kernel, has_checkerboard):
+    case = Settings().changed(op="conv_transpose2d", stride=2, kernel_size=kernel).case({})
+    assert ("checkerboard" in sheet_of(case, "coverage", "output").steps[0].caption) == has_checkerboard
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("name", ["input", "weight", "grad_output"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_nan_and_inf_are_no_mismatch(view, name, value):
+    for op in ("conv2d", "conv_transpose2d"):
+        settings = Settings().changed(op=op, stride=2, padding=1, backend="reference")
+        operand = settings.case({}).operands[name].copy()
+        operand[0, 0, 0, 0] = value
+        for result in RESULTS:
+            assert sheet_of(settings.case({name: operand}), view, result).comparison.ok, (op, result)
+
+
+def test_a_nan_is_excused_only_where_it_meets_zero_padding():
+    weight = np.ones((1, 1, 3, 3), np.float32)
+    weight[0, 0, 0, 0] = np.nan
+    case = Settings().changed(padding=1).case({"weight": weight})
+    marks = case.compare("output", np.zeros(case.shape("output"))).marks[0, 0]
+    assert not np.isin(marks[1:, 1:], (MATCH, UNDECIDED)).any()
+    assert not Settings().case({}).compare("output", np.full((1, 1, 3, 3), np.nan)).ok
+
+
+def test_a_slice_has_the_numbers_of_the_place_it_was_cut_from():
+    for case in random_cases(60, seed=23, channels=(1,), groups=(1, 3)):
+        whole = explained(case, make_operands(case) | {"bias": None})
+        result = "output" if case.op == "conv2d" else "grad_input"
+        n, m = (size - 1 for size in whole.shape(result)[:2])
+        part, _ = slice_of(whole, Planes(n, m, 0), (0, 99))
+        assert np.allclose(part.autograd(result)[0, 0], whole.autograd(result)[n, m, :3, -3:]), case
+
+
+def test_the_snippet_rebuilds_the_case():
+    for case in random_cases(30, seed=24, size=4, channels=(1, 2), groups=(1, 2)):
+        operands = make_operands(case)
+        for result, expected in torch_results(case, operands).items():
+            code, printed = text.snippet(explained(case, operands), result), []
+            exec(code, {"print": printed.append})
+            assert printed[0].shape == expected.shape
+            assert "randn" in code or np.allclose(printed[0].detach(), expected, rtol=1e-12, atol=1e-12)
+
+
+def test_the_snippet_can_hold_nan_and_inf():
+    case = Settings().changed(input_size=(1, 2), kernel_size=1)
+    code, scope = text.snippet(case.case({"input": np.array([[[[np.nan, -np.inf]]]])}), "grad_bias"), {}
+    exec(code, scope)
+    assert np.array_equal(scope["input"].detach(), [[[[np.nan, -np.inf]]]], equal_nan=True)
