@@ -5,15 +5,14 @@ The settings are those of the forward call. On tensors, the results are differen
 
 from collections.abc import Sequence
 
-from .functional import Operand, host_of, overridable
+from .functional import Operand
 from .geometry import Setting
-from .geometry.settings import shape
-from .operators.arrays import parse_options
+from .operators.calls import compute, hand_over, host_of, stand_ins
+from .operators.tasks import parse_options
 
 __all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
 
 
-@overridable
 def conv2d_input(
     input_size: Sequence[int],
     weight: Operand,
@@ -33,13 +32,11 @@ def conv2d_input(
     >>> conv2d_input((1, 1, 3), np.array([[[[1.0, 10.0]]]]), np.array([[[1.0, 2.0]]]))
     array([[[ 1., 12., 20.]]])
     """
-    host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
-    conv = host.resolve("conv2d", size, weight.shape, stride, padding, dilation, groups, 0, padding_mode)
-    conv.check_grad_output(grad_output.shape)
-    return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
+    given = {"input_size": input_size, "weight": weight, "grad_output": grad_output}
+    arguments = stride, padding, dilation, groups, 0, padding_mode, backend, algorithm
+    return compute(conv2d_input, "conv2d", "grad_input", given, arguments)
 
 
-@overridable
 def conv2d_weight(
     input: Operand,
     weight_size: Sequence[int],
@@ -60,13 +57,11 @@ def conv2d_weight(
     >>> conv2d_weight(np.array([[[1.0, 2.0, 3.0]]]), (1, 1, 1, 2), np.array([[[1.0, 10.0]]]))
     array([[[[21., 32.]]]])
     """
-    host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
-    conv = host.resolve("conv2d", input.shape, size, stride, padding, dilation, groups, 0, padding_mode)
-    conv.check_grad_output(grad_output.shape)
-    return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
+    given = {"input": input, "weight_size": weight_size, "grad_output": grad_output}
+    arguments = stride, padding, dilation, groups, 0, padding_mode, backend, algorithm
+    return compute(conv2d_weight, "conv2d", "grad_weight", given, arguments, per_sample=per_sample)
 
 
-@overridable
 def conv_transpose2d_input(
     input_size: Sequence[int],
     weight: Operand,
@@ -86,15 +81,11 @@ def conv_transpose2d_input(
     >>> conv_transpose2d_input((1, 1, 2), np.array([[[[1.0, 10.0]]]]), np.array([[[1.0, 2.0, 3.0]]]))
     array([[[21., 32.]]])
     """
-    host, size = host_of(weight=weight, grad_output=grad_output), shape("input_size", input_size)
-    conv = host.resolve(
-        "conv_transpose2d", size, weight.shape, stride, padding, dilation, groups, output_padding
-    )
-    conv.check_grad_output(grad_output.shape)
-    return host.grad_input(conv, weight, grad_output, parse_options(backend, algorithm))
+    given = {"input_size": input_size, "weight": weight, "grad_output": grad_output}
+    arguments = stride, padding, dilation, groups, output_padding, "zeros", backend, algorithm
+    return compute(conv_transpose2d_input, "conv_transpose2d", "grad_input", given, arguments)
 
 
-@overridable
 def conv_transpose2d_weight(
     input: Operand,
     weight_size: Sequence[int],
@@ -117,15 +108,13 @@ def conv_transpose2d_weight(
     >>> conv_transpose2d_weight(np.array([[[1.0, 10.0]]]), (1, 1, 1, 2), np.array([[[1.0, 2.0, 3.0]]]))
     array([[[[21., 32.]]]])
     """
-    host, size = host_of(input=input, grad_output=grad_output), shape("weight_size", weight_size)
-    conv = host.resolve(
-        "conv_transpose2d", input.shape, size, stride, padding, dilation, groups, output_padding
+    given = {"input": input, "weight_size": weight_size, "grad_output": grad_output}
+    arguments = stride, padding, dilation, groups, output_padding, "zeros", backend, algorithm
+    return compute(
+        conv_transpose2d_weight, "conv_transpose2d", "grad_weight", given, arguments, per_sample=per_sample
     )
-    conv.check_grad_output(grad_output.shape)
-    return host.grad_weight(conv, input, grad_output, parse_options(backend, algorithm), per_sample)
 
 
-@overridable
 def bias(grad_output: Operand, *, backend: str = "auto") -> Operand:
     """grad_bias of either operator: (N, C, H, W) or (C, H, W) summed to (C,).
 
@@ -133,9 +122,13 @@ def bias(grad_output: Operand, *, backend: str = "auto") -> Operand:
     >>> bias(np.arange(8.0).reshape(2, 2, 1, 2))
     array([10., 18.])
     """
+    if stand_ins(grad_output):
+        return hand_over(bias, grad_output, backend=backend)
     host = host_of(grad_output=grad_output)
     if len(grad_output.shape) not in (3, 4):
         raise RuntimeError(
             f"grad_output must be 4-D (N, C, H, W) or 3-D (C, H, W), but has shape {tuple(grad_output.shape)}"
         )
-    return host.grad_bias(grad_output, parse_options(backend, "auto"))
+    (y,) = host.checked({"grad_output": grad_output}, autocast=False).values()
+    backend = parse_options(backend, "auto").backend
+    return host.finished(host.channel_sum(y if len(y.shape) == 4 else host.batched(y), backend))

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 
 from .autograd.rules import FORMAT, Rules, check_format, check_rules
 from .functional import conv2d, conv_transpose2d
-from .operators.arrays import parse_options
+from .operators.tasks import parse_options
 
 __all__ = ["Conv2d", "ConvTranspose2d", "convert"]
 

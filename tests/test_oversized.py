@@ -10,8 +10,8 @@ import torch.nn.functional as F
 
 import conv_explorer as ce
 from conv_explorer import oracle
-from conv_explorer.candidates.cases import Case
-from conv_explorer.checking import trials
+from conv_explorer.candidates import trials
+from conv_explorer.candidates.cases import SeededCase as Case
 from conv_explorer.checking.cases.space import Space, parse_choices
 from conv_explorer.cli import main
 from conv_explorer.explorer import bounds, terms

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import Geometry, Pair
-from .launch import Task
+from ..operators.tasks import Task
 
 
 def run(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:

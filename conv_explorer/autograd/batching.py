@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..geometry.tables import PRIMITIVES
-from .launch import Task
+from ..operators.tasks import Task
 
 Apply = Callable[[Task, Tensor, Tensor, Tensor | None], Tensor]
 

@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..geometry import Axis, Geometry
+from ..geometry import Axis, Geometry, dense_strides
 from ..geometry.tables import DERIVATIVES, PRIMITIVES
-from ..operators.arrays import Options
-from . import aten, batching, launch, private
-from .launch import Task
+from ..operators import private
+from ..operators.tasks import Options, Task
+from ..operators.tensors import UNRECORDED
+from . import aten, batching
 
 # Exported programs store calls by these schemas: an argument may be added at the end, with a default,
 # and nothing else may change. `rows` and `cols` are the fields of `Axis`.
@@ -32,7 +33,9 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
     if task.options.backend == "torch":
         return aten.run(task, first, second, bias)
     if private.is_plain(first, second, bias):
-        return apply_plain(task, first, second, bias)
+        learning = first.requires_grad or second.requires_grad or (bias is not None and bias.requires_grad)
+        run = FUNCTIONS[task.primitive].apply if learning and torch.is_grad_enabled() else UNRECORDED.run
+        return run(first, second, bias, task, None)
     if torch.jit.is_tracing():
         raise NotImplementedError("torch.jit.trace can't record conv_explorer's kernels; use torch.export")
     rows, cols, groups = task.geometry
@@ -40,21 +43,12 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
     return OPERATORS[task.primitive](first, second, bias, *settings)
 
 
-def apply_plain(task: Task, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
-    """`apply`, around the dispatcher. Only for tensors that pass `private.is_plain`."""
-    if torch.is_grad_enabled() and (
-        first.requires_grad or second.requires_grad or (bias is not None and bias.requires_grad)
-    ):
-        return FUNCTIONS[task.primitive].apply(first, second, bias, task, None)
-    return launch.run(task, first, second, bias)
-
-
 def channel_sum(y: Tensor, backend: str) -> Tensor:
     """(N, C, H, W) summed to (C,)."""
     if backend == "torch":
         return y.sum((0, 2, 3))
     if private.is_plain(y) and not (y.requires_grad and torch.is_grad_enabled()):
-        return launch.channel_sum(y, backend)
+        return UNRECORDED.run_channel_sum(y, backend)
     return OPERATORS["channel_sum"](y, backend)
 
 
@@ -71,7 +65,8 @@ def gradients(
     d_bias = channel_sum(cotangent, backend) if needed[2] else None
     unrecorded = backend != "torch" and not torch.is_grad_enabled()
     if one and other and unrecorded and private.is_plain(*one[1:], *other[1:]):
-        return *launch.run_pair(one, other), d_bias
+        d_first, d_second = UNRECORDED.run_pair(one, other)
+        return d_first, d_second, d_bias
     return apply(*one) if one else None, apply(*other) if other else None, d_bias
 
 
@@ -108,7 +103,7 @@ class Primitive(private.OneLevelFunction):
         ctx.task, needed = task, ctx.needs_input_grad
         ctx.save_for_backward(first if needed[1] else None, second if needed[0] else None)
         if proceed is None:
-            return launch.run(task, first, second, bias)
+            return UNRECORDED.run(first, second, bias, task)
         ctx.save_for_forward(first, second)
         ctx.set_materialize_grads(False)
         return proceed(first, second, bias)
@@ -165,14 +160,13 @@ def _kernel(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *sett
             f"{tuple(operand.shape)} {operand.dtype} on {operand.device}" for operand in operands
         )
         raise RuntimeError(f"this {name} was recorded for other operands than {found}: {task.geometry}")
-    return launch.run(task, first, second, bias)
+    return UNRECORDED.run(first, second, bias, task)
 
 
 def _fake(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     task = _task(name, *settings)
-    return launch.empty(
-        first, task.geometry.result_shape(name, first.shape, second.shape), task.channels_last
-    )
+    shape = task.geometry.result_shape(name, first.shape, second.shape)
+    return first.new_empty_strided(shape, dense_strides(shape, task.channels_last))
 
 
 @private.never_compiled
@@ -228,5 +222,5 @@ OPERATORS = {
     for name in PRIMITIVES
 }
 OPERATORS["channel_sum"] = _define(
-    "channel_sum", SUM_SCHEMA, launch.channel_sum, _sum_fake, _sum_autograd, _sum_vmap
+    "channel_sum", SUM_SCHEMA, UNRECORDED.run_channel_sum, _sum_fake, _sum_autograd, _sum_vmap
 )

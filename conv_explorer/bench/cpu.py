@@ -6,20 +6,23 @@ from statistics import geometric_mean
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
 from .. import functional
+from ..geometry.tables import RESULTS
 from ..kernels.cpu.machine import machine
+from ..oracle import TOLERANCES, Oracle
 from . import limits
 from .layers import Layer, load
 from .timing import alternate, columns
 
 FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 ALGORITHMS = ("auto", "fastest")
-TOLERANCE = 1e-5
+TOLERANCE = TOLERANCES["kernels"]["float32"]
 
 
 def operands(layer: Layer, memory_format: str = "contiguous") -> list[Tensor]:
@@ -60,12 +63,15 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
     limit, rows = limits.measure(torch.get_num_threads()), []
     for layer in (progress := tqdm(layers or load(), unit="layer", leave=False, disable=None)):
         progress.set_postfix_str(layer.name)
-        expected = passes(F, layer, [tensor.double() for tensor in operands(layer)])()
+        arrays = dict(
+            zip(("input", "weight", "grad_output"), map(Tensor.numpy, operands(layer)), strict=True)
+        )
+        oracle = Oracle(layer.convolution, arrays, together=True)
         row: dict[str, Any] = {"name": layer.name, "family": layer.family}
         for name in FORMATS:
             tensors = operands(layer, name)
             jobs = [passes(functional, layer, tensors, algorithm=algorithm) for algorithm in ALGORITHMS]
-            errors = [_verified(layer, job(), expected) for job in jobs]
+            errors = [_verified(layer, job(), oracle) for job in jobs]
             *times, theirs = alternate([*jobs, passes(F, layer, tensors)], seconds)
             least = limit.seconds(layer.flops, layer.size)
             default, fastest = (
@@ -84,12 +90,12 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
     return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
 
 
-def _verified(layer: Layer, results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+def _verified(layer: Layer, results: Sequence[Tensor], oracle: Oracle) -> float:
     errors = [
-        (got - want).abs().max() / want.abs().max().clamp(min=1e-30)
-        for got, want in zip(results, expected, strict=True)
+        np.abs(got.numpy() - oracle.expected(name)).max() / (oracle.scale(name) or 1)
+        for name, got in zip(RESULTS, results, strict=False)
     ]
-    error = float(torch.stack(errors).max())
+    error = float(np.max(errors))
     if not error <= TOLERANCE:
         raise ArithmeticError(f"{layer.name} is off by {error:.1e} from torch in float64, so it is not timed")
     return error

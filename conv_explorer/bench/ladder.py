@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 
 from ..geometry import resolve
-from ..kernels import cpu, reference
+from ..kernels import reference
+from ..operators.arrays import Arrays
+from ..operators.tasks import Options, Task
 from .cpu import TOLERANCE
 
 
@@ -72,12 +74,8 @@ class Ladder:
         return out.transpose(0, 3, 1, 2).copy()
 
     def tuned(self, algorithm: str, threads: int) -> Callable[[], np.ndarray]:
-        return partial(self._tuned, algorithm, threads)
-
-    def _tuned(self, algorithm: str, threads: int) -> np.ndarray:
-        out = np.empty_like(self.x)
-        cpu.run("gather", self.x, self.w, out, self.geometry, None, algorithm, threads)
-        return out
+        task = Task("gather", self.geometry, Options("cpu", algorithm), channels_last=False)
+        return partial(Arrays(threads).apply, task, self.x, self.w)
 
     def stock(self) -> np.ndarray:
         return F.conv2d(torch.from_numpy(self.x), torch.from_numpy(self.w), padding=1).numpy()

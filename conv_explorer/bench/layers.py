@@ -5,13 +5,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..geometry import Convolution, Shape, resolve
+from ..geometry import Convolution, Shape, resolve, torch_order
 from ..geometry.settings import shape
 from ..limits import memory_limit
 
 STANDARD = Path(__file__).with_name("layers.json")
 ODD = Path(__file__).with_name("odd_layers.json")  # the same families, with odd sizes and channel counts
-SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding")
+SETTINGS = torch_order("conv_transpose2d")
 # A ResNet layer at a batch of 256 has 2e11. Its results in torch's float64 would take minutes beyond this.
 MOST_FLOPS = 5e12
 BYTES_PER_CELL = 64  # of the three tensors: operands, results and errors, in float32 and in float64

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..autograd import private
 from ..autograd.rules import Rules
-from ..geometry import choice, compact, resolve
-from ..geometry.settings import pair
+from ..geometry import PER_AXIS, choice, compact, torch_order
 from ..geometry.tables import OPERATORS, RESULTS
+from ..operators import private
 from . import modules
 from .backward import run_backward
 from .cases import DEFAULTS, Operands, SeededCase
@@ -21,7 +20,7 @@ from .isolation import undisturbed
 from .layouts import as_tensor, laid_out
 from .outcomes import FAULTS, Absent, Outcome, as_array, raised
 from .ruled import RuledOperator
-from .signatures import FORWARD_ORDER, MODULE_ORDER, Binding, bind
+from .signatures import MODULE_ORDER, Binding, bind
 
 # For each value of `op`: the operator, and the results that a candidate with that signature gives.
 SIGNATURES = {operator: (operator, RESULTS) for operator in OPERATORS} | {
@@ -29,7 +28,7 @@ SIGNATURES = {operator: (operator, RESULTS) for operator in OPERATORS} | {
     for operator in OPERATORS
     for operand in ("input", "weight")
 }
-PAIRS = ("kernel_size", "stride", "padding", "output_padding", "dilation")
+PAIRS = ("kernel_size", *PER_AXIS)
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Candidate:
     dtype: str = "float64"
     device: str = "cpu"
     ints: frozenset[str] = frozenset()  # those of `PAIRS` that it takes only as one int
+    precision: str = ""  # the dtype that it computes in, once a check has found that
 
     @property
     def name(self) -> str:
@@ -167,7 +167,7 @@ def adapt(given: Any, op: str, arrays: str = "torch", device: str = "cpu") -> Ca
     if choice("arrays", arrays, ("torch", "numpy")) == "numpy" and is_forward:
         results = ("output",)
     make = partial(Candidate, given, results=results, arrays=arrays, device=device)
-    order = FORWARD_ORDER[operator][0 if is_forward else 1 :]
+    order = ("bias",) * is_forward + torch_order(operator)
     operands = 2 if is_forward else 3
     kind = _kind_of(given)
     if (kind != "function" or function_class(given)) and arrays == "numpy":
@@ -223,85 +223,3 @@ def _bias_of(module_class: Callable[..., torch.nn.Module], binding: Binding) -> 
             args, keywords = binding.arguments(values)
             return {"bias": "bias" in modules.parameter_names(module_class(2, 2, 3, *args, **keywords))}
     return {}
-
-
-def candidate_results(
-    candidate: Any,
-    op: str,
-    input: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray | None,
-    grad_output: np.ndarray,
-    settings: Mapping[str, Any],
-) -> dict[str, np.ndarray | str]:
-    """What `candidate` gives for these operands: each result as an array, or the reason why not.
-
-    `op` is one of `SIGNATURES`. There is no "grad_bias" without a bias.
-
-    >>> ones = np.ones((1, 1, 2, 2))
-    >>> results = candidate_results(torch.conv2d, "conv2d", ones, ones, None, ones[..., :1, :1], {})
-    >>> results["output"]
-    array([[[[4.]]]])
-    """
-    adapted = adapt(candidate, op)
-    case = _case_of(SIGNATURES[op][0], input.shape, weight.shape, bias is not None, settings)
-    operands = {"input": input, "weight": weight, "grad_output": grad_output}
-    operands |= {} if bias is None else {"bias": bias}
-    names = RESULTS if case.bias else RESULTS[:3]
-    if refusal := _refusal(adapted, case):
-        return dict.fromkeys(names, refusal)
-    with undisturbed(0, adapted.device):
-        outcome = _best_outcome(adapted, case, operands)
-
-    def describe(name: str) -> np.ndarray | str:
-        value = outcome.results.get(name)
-        if name not in adapted.results or (value is None and not isinstance(describe("output"), str)):
-            return f"{adapted.name} does not compute {name}"
-        if value is None:
-            return f"the output must be right in shape first: {describe('output')}"
-        if outcome.miscount and name != "output":
-            return "backward returned {} values, but forward took {} arguments".format(*outcome.miscount)
-        if isinstance(value, Absent):
-            return value.reason
-        if value.shape != case.shape_of(name):
-            return f"{name} has shape {value.shape}, but must have shape {case.shape_of(name)}"
-        return value
-
-    return {name: describe(name) for name in names}
-
-
-def _case_of(
-    op: str, input_size: Any, weight_size: Any, bias: bool, settings: Mapping[str, Any]
-) -> SeededCase:
-    chosen = {name: settings[name] for name in DEFAULTS if name in settings}
-    resolve(op, input_size, weight_size, **chosen)
-    for name, value in chosen.items():
-        chosen[name] = pair(name, value, 0) if name in PAIRS and not isinstance(value, str) else value
-    return SeededCase(op, input_size, weight_size, bias=bias, **chosen)
-
-
-def _refusal(candidate: Candidate, case: SeededCase) -> str | None:
-    """Why the candidate can't be asked for this case."""
-    if candidate.op != case.op:
-        return f"{candidate.name} computes {candidate.op}, not {case.op}"
-    free = candidate.binding.takes | (set() if "output" in candidate.results else {"bias"})
-    for name, default in (DEFAULTS | {"bias": False}).items():
-        fixed = candidate.built_in.get(name, default)
-        if name not in free and getattr(case, name) != fixed and (name != "bias" or case.bias):
-            return f"{candidate.name} can't be given {name}: it has {name}={compact(fixed)!r}"
-    return None
-
-
-def _best_outcome(candidate: Candidate, case: SeededCase, operands: Operands) -> Outcome:
-    """The first outcome without an error, of the ways in which a function may want its arguments."""
-    outcomes = []
-    kinds = [candidate.arrays, "numpy"] if candidate.kind == "function" else [candidate.arrays]
-    for arrays in dict.fromkeys(kinds):
-        for dtype in dict.fromkeys([candidate.dtype, "float32"]):
-            for ints in dict.fromkeys([candidate.ints, frozenset(PAIRS)]):
-                results = candidate.results[:1] if arrays == "numpy" else candidate.results
-                way = replace(candidate, arrays=arrays, results=results, dtype=dtype, ints=ints)
-                outcomes.append(way.run(case, operands))
-                if not any(isinstance(value, Absent) for value in outcomes[-1].results.values()):
-                    return outcomes[-1]
-    return max(outcomes, key=lambda o: sum(isinstance(value, np.ndarray) for value in o.results.values()))

@@ -8,20 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from ..geometry import PADDING_MODES, Convolution, Pair, Shape, choice, compact, resolve
+from ..geometry import PADDING_MODES, PER_AXIS, Convolution, Pair, Settings, Shape, choice, compact, resolve
 from ..geometry.settings import integer, pair, shape
 
 # input, weight, grad_output and, if the case has one, bias.
 Operands: TypeAlias = dict[str, np.ndarray]
 
-DEFAULTS: dict[str, Any] = {
-    "stride": (1, 1),
-    "padding": (0, 0),
-    "output_padding": (0, 0),
-    "dilation": (1, 1),
-    "groups": 1,
-    "padding_mode": "zeros",
-}
+DEFAULTS = {name: (value,) * 2 if name in PER_AXIS else value for name, value in Settings()._asdict().items()}
 
 DIGITS = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..autograd import private
+from ..operators import private
 from .cases import DEFAULTS, parse_choice
 from .signatures import SPELLINGS
 

@@ -38,7 +38,7 @@ class RuledOperator:
     def _watched(self, result: str, rule: Callable[..., Any]) -> Callable[..., Any]:
         def watched(call: Call, *grad_output: torch.Tensor) -> Any:
             value = rule(call, *grad_output)
-            shape = call._site.shape_of(result)
+            shape = call._site.conv.shape_of(result)
             if isinstance(value, torch.Tensor) and value.shape != shape:
                 self._misshapen[result] = as_array(value)
                 return value.new_zeros(shape)

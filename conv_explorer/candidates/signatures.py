@@ -5,11 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
-# What follows the operands, in torch's order.
-FORWARD_ORDER = {
-    "conv2d": ("bias", "stride", "padding", "dilation", "groups"),
-    "conv_transpose2d": ("bias", "stride", "padding", "output_padding", "groups", "dilation"),
-}
+# What follows the sizes in the constructor of torch's layer.
 MODULE_ORDER = {
     "conv2d": ("stride", "padding", "dilation", "groups", "bias", "padding_mode"),
     "conv_transpose2d": ("stride", "padding", "output_padding", "groups", "bias", "dilation"),
@@ -50,7 +46,7 @@ def bind(function: Callable[..., Any], operands: int, order: Sequence[str], by_k
 
     Names decide where some settings are missing, and positions where the names say nothing.
 
-    >>> bind(lambda x, w, stride=1, groups=1: None, 2, FORWARD_ORDER["conv2d"], False).positions
+    >>> bind(lambda x, w, stride=1, groups=1: None, 2, ("bias", "stride", "groups"), False).positions
     ('stride', 'groups')
     """
     parameters = _parameters(function)

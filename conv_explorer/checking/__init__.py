@@ -8,12 +8,12 @@ import torch
 
 from ..candidates.candidate import SIGNATURES, adapt
 from ..candidates.isolation import undisturbed
+from ..candidates.trials import TOLERANCES
 from ..geometry import choice
 from ..geometry.settings import integer
 from .examination import examine
 from .exchange import FilePath, examine_results, write_cases
 from .report.report import CheckReport
-from .trials import TOLERANCES
 
 __all__ = ["check", "check_results", "export_cases"]
 

@@ -10,7 +10,8 @@ from ..candidates.backward import nodes_of
 from ..candidates.cases import SeededCase
 from ..candidates.layouts import as_tensor
 from ..candidates.outcomes import FAULTS, raised
-from .trials import TOLERANCES, Subject, torch_forward
+from ..candidates.trials import TOLERANCES, Subject
+from ..oracle import torch_forward
 
 # Sums on a GPU come in any order, which gradcheck would take for a backward that isn't repeatable.
 _OPTIONS: dict[str, Any] = {
@@ -40,7 +41,7 @@ def second_order(subject: Subject, case: SeededCase) -> SecondOrder:
     function, leaves, grad_output = _prepared(subject, case)
     exact = {name: leaf.detach().cpu().double().requires_grad_() for name, leaf in leaves.items()}
     expected = _second(
-        partial(torch_forward, case), exact, grad_output.detach().cpu().double().requires_grad_()
+        partial(torch_forward, case.conv), exact, grad_output.detach().cpu().double().requires_grad_()
     )
     try:
         got = _second(function, leaves, grad_output)

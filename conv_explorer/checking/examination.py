@@ -5,15 +5,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..candidates.candidate import Candidate
+from ..candidates.calibration import calibrated, works_in_float32
+from ..candidates.candidate import PAIRS, Candidate
 from ..candidates.cases import DEFAULTS, SeededCase
 from ..candidates.outcomes import Absent
-from ..candidates.signatures import FORWARD_ORDER
-from ..geometry import compact
+from ..candidates.trials import Subject, Trial
+from ..geometry import compact, torch_order
 from ..geometry.tables import RESULTS
 from . import probes
-from .calibration import calibrated, works_in_float32
 from .cases.shrinking import shrink, size_of
+from .cases.sketches import EVERYDAY
 from .cases.space import Space, parse_choices
 from .cases.sweep import further_paddings, sweep, tested_explanations
 from .derivatives import gradcheck_failure, second_order
@@ -22,7 +23,6 @@ from .mistakes.models import listed
 from .report.findings import Failure, Finding, Findings
 from .report.notes import remarks
 from .report.patterns import trigger
-from .trials import Subject, Trial
 
 
 def examine(
@@ -37,7 +37,8 @@ def examine(
     candidate, space, untested = _narrowed(candidate, asked)
     space.require_room()
     rng = random.Random(seed)
-    candidate = calibrated(candidate, space, dtype)
+    everyday = replace(space, square=frozenset(PAIRS)).cases(EVERYDAY, random.Random(0))
+    candidate = calibrated(candidate, list(everyday), dtype)
     space = replace(space, square=candidate.ints)
     subject = Subject(candidate, candidate.dtype, surrogate)
     trials = sweep(subject, space, rng)
@@ -58,7 +59,7 @@ def examine(
     explanations = established(tested_explanations(subject, space, trials, rng))
     findings.summarise(trials, explanations)
     _Examination(subject, space, trials, findings).run()
-    return findings, candidate
+    return findings, replace(candidate, precision=subject.precision)
 
 
 def _narrowed(candidate: Candidate, asked: dict[str, list[Any]]) -> tuple[Candidate, Space, list[str]]:
@@ -80,7 +81,7 @@ def _narrowed(candidate: Candidate, asked: dict[str, list[Any]]) -> tuple[Candid
                 "give the one value that it has built in"
             )
         built_in[name] = default if default in offered else offered[0]
-        in_torch = name in FORWARD_ORDER[candidate.op] and (name != "bias" or "output" in candidate.results)
+        in_torch = "output" in candidate.results if name == "bias" else name in torch_order(candidate.op)
         if in_torch and asked.get(name) != [built_in[name]]:
             untested.append(name)
     choices = {"padding_mode": ["zeros"]} | asked | {name: [value] for name, value in built_in.items()}

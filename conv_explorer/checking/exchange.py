@@ -20,15 +20,17 @@ import numpy as np
 from ..candidates.candidate import SIGNATURES
 from ..candidates.cases import Operands, SeededCase
 from ..candidates.outcomes import Absent, Outcome, as_array
+from ..candidates.trials import TOLERANCES, Trial
+from ..geometry import PER_AXIS
 from ..geometry.tables import RESULTS
 from ..limits import OversizedError, require_at_most
+from ..oracle import Oracle
 from ..output.files import replacing
 from .cases.shrinking import size_of
 from .cases.space import Space, parse_choices, require_affordable
 from .mistakes.explanation import established, explain_trials
 from .report.findings import Failure, Findings
 from .report.notes import rounding_hint
-from .trials import TOLERANCES, Trial, torch_results
 
 FORMAT = "conv-explorer cases"
 VERSION = 1
@@ -43,7 +45,6 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 # What other tools make of "case007/output": a folder in front, other separators, no leading zeros.
 _RESULT_KEY = re.compile(rf"(?:.*[/\\])?case[_-]?0*(\d{{1,9}})[/\\_.-]({'|'.join(RESULTS)})", re.IGNORECASE)
-_PAIRS = ("stride", "padding", "output_padding", "dilation")
 
 
 def write_cases(path: FilePath, op: str, settings: Mapping[str, Any] | None, dtype: str, seed: int) -> int:
@@ -67,12 +68,14 @@ def write_cases(path: FilePath, op: str, settings: Mapping[str, Any] | None, dty
 
 def _entries(case: SeededCase, results: Sequence[str], dtype: str) -> dict[str, Any]:
     operands = case.operands(dtype)
-    expected = torch_results(case, operands)
+    oracle = Oracle(case.conv, operands, together=True)
     arrays: dict[str, Any] = {name: values.astype(dtype) for name, values in operands.items()}
-    arrays |= {name: getattr(case, name) for name in (*_PAIRS, "groups", "padding_mode")}
+    arrays |= {name: getattr(case, name) for name in (*PER_AXIS, "groups", "padding_mode")}
     # As numbers even for "same": what lies before the first cell, and what behind the last.
     arrays["padding"], arrays["padding_after"] = zip(*case.conv.padding, strict=True)
-    return arrays | {f"expected_{name}": expected[name] for name in results if name in expected}
+    return arrays | {
+        f"expected_{name}": oracle.expected(name) for name in results if case.bias or name != "grad_bias"
+    }
 
 
 def _store(archive: zipfile.ZipFile, prefix: str, entries: Mapping[str, Any]) -> None:
@@ -178,7 +181,7 @@ def _read_cases(path: FilePath) -> tuple[str, list[tuple[SeededCase, Operands]],
 def _case(entries: Mapping[str, np.ndarray], prefix: str, op: str) -> tuple[SeededCase, Operands]:
     names = ["input", "weight", "grad_output", "bias"][: 3 + (f"{prefix}bias" in entries)]
     operands = {name: np.array(entries[prefix + name], np.float64, order="C") for name in names}
-    settings: dict[str, Any] = {name: tuple(entries[prefix + name].tolist()) for name in _PAIRS}
+    settings: dict[str, Any] = {name: tuple(entries[prefix + name].tolist()) for name in PER_AXIS}
     if settings["padding"] != tuple(entries[f"{prefix}padding_after"].tolist()):
         settings["padding"] = "same"
     settings |= {

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..candidates.cases import SeededCase
 from ..candidates.layouts import LAYOUTS
-from .trials import Subject, Trial
+from ..candidates.trials import Subject, Trial
 
 # Runs a case, and returns its trial if it shows the fault.
 Probe: TypeAlias = Callable[[SeededCase], Trial | None]

@@ -9,7 +9,7 @@ from ..candidates.candidate import Candidate
 from ..candidates.cases import DEFAULTS, Operands, SeededCase
 from ..candidates.outcomes import Absent, Outcome
 from ..candidates.signatures import Binding
-from .trials import Trial
+from ..candidates.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -38,4 +38,12 @@ class _Recording(Candidate):
 
 def recording(trial: Trial, name: str) -> Candidate:
     anything = Binding((*DEFAULTS, "bias"), {})
-    return _Recording(name, "recording", trial, trial.case.op, tuple(trial.outcome.results), anything)
+    return _Recording(
+        name,
+        "recording",
+        trial,
+        trial.case.op,
+        tuple(trial.outcome.results),
+        anything,
+        precision=trial.precision,
+    )

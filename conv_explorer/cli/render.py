@@ -11,11 +11,11 @@ import argparse
 import zipfile
 from typing import Any
 
-from ..geometry import PADDING_MODES
+from ..geometry import PADDING_MODES, PER_AXIS
 from ..geometry.tables import OPERATORS, RESULTS
 from . import UsageError
 
-_PER_AXIS = ("input_size", "kernel_size", "stride", "padding", "dilation", "output_padding")
+_PER_AXIS = ("input_size", "kernel_size", *PER_AXIS)
 _COUNTS = ("batch", "in_channels", "out_channels", "groups")
 _OPERANDS = ("input", "weight", "bias", "grad_output")
 
@@ -50,10 +50,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..explorer import Story, explain
-    from ..explorer.examples import PRESETS, Settings
+    from ..explorer.examples import PRESETS, Example
     from ..geometry import choice
 
-    settings = {name: value for name, value in vars(args).items() if name in Settings._fields}
+    settings = {name: value for name, value in vars(args).items() if name in Example._fields}
     try:
         preset = PRESETS[choice("--preset", args.preset or "plain", PRESETS)]
         if args.operands is None:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..geometry import choice
+from ..interrupts import load
 from .case import Case, as_arrays
-from .examples import PRESETS, Settings
+from .examples import PRESETS, Example
 from .story import Story
 
 if TYPE_CHECKING:
@@ -70,15 +71,11 @@ def explore(
     >>> len(explorer.story.terms(explorer.result, explorer.cell))
     4
     """
-    from .widget.explorers import Explorer
-
     start = PRESETS[choice("preset", "plain" if preset is None else preset, PRESETS)]
     signed, first_result, fixed = None, start.result, {}
     if candidate is not None:
-        from ..candidates.candidate import adapt
-
         signed = candidate, op or start.settings.op
-        adapted = adapt(*signed)
+        adapted = load("candidates.candidate").adapt(*signed)
         op, first_result = adapted.op, first_result if first_result in adapted.results else adapted.results[0]
         signed = candidate, op if "output" in adapted.results else signed[1]
         fixed = _settings_of_layer(op, dict(adapted.built_in))
@@ -90,9 +87,11 @@ def explore(
     elif preset is not None:
         raise TypeError("a preset brings its own operands: give either preset, or input and weight")
     else:
-        case = Case(op or Settings().op, as_arrays(input, weight, bias, grad_output), signed, **settings)
+        case = Case(op or Example().op, as_arrays(input, weight, bias, grad_output), signed, **settings)
         own = case.given
-    return Explorer(case, own, result or first_result, view or start.view, cell, like=input)
+    return load("explorer.widget.explorers").Explorer(
+        case, own, result or first_result, view or start.view, cell, like=input
+    )
 
 
 def _settings_of_layer(op: str, built_in: dict[str, Any]) -> dict[str, Any]:
@@ -120,7 +119,5 @@ def explore_model(
     >>> explore_model(model, torch.randn(1, 1, 8, 8), loss=torch.sum).layers
     ('0', '2')
     """
-    from .network.capture import capture
-    from .widget.explorers import ModelExplorer
-
-    return ModelExplorer(capture(model, input, loss), layer)
+    captured = load("explorer.network.capture").capture(model, input, loss)
+    return load("explorer.widget.explorers").ModelExplorer(captured, layer)

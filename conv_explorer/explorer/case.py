@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..functional import host_of
-from ..geometry import Convolution, Pair, choice, resolve
+from ..geometry import Convolution, Pair, Settings, choice, resolve
 from ..geometry.tables import OPERATORS, RESULTS
-from ..operators import arrays
+from ..interrupts import load
+from ..operators import tasks
+from ..operators.arrays import ARRAYS
+from ..operators.calls import evaluate, host_of
 from .bounds import require_computable, require_stand_in, require_traceable
-from .terms import PADDING, Index, Planes, Sum, meetings, roles_of, shape_of, term_counts
+from .terms import PADDING, Index, Planes, Sum, meetings, roles_of, term_counts
 
-SETTINGS = ("stride", "padding", "dilation", "groups", "output_padding", "padding_mode")
-BACKENDS = tuple(name for name in arrays.BACKENDS if name != "torch")  # torch is the judge here
-# The largest error that still matches, as a share of the result's scale.
-TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-3, "int64": 1e-12}
+BACKENDS = tuple(name for name in tasks.BACKENDS if name != "torch")  # torch is the judge here
 # What `Comparison.marks` says of a cell. torch's backends disagree on whether a NaN or an Inf that meets
 # zero padding is a term, so such a cell is undecided.
 MATCH, MISMATCH, UNDECIDED = 0, 1, 2
@@ -47,20 +46,15 @@ def as_arrays(input: Any, weight: Any, bias: Any = None, grad_output: Any = None
     """Private NumPy copies of the operands, by name. bfloat16 becomes float32, exactly."""
     optional = {"bias": bias, "grad_output": grad_output}
     given = {"input": input, "weight": weight} | {name: v for name, v in optional.items() if v is not None}
-    copies = {}
-    host = host_of(**given)
+    host, copies = host_of(**given), {}
     for name, operand in given.items():
-        if hasattr(host, "to_host"):
-            operand = host.to_host(operand)
-        elif host is not arrays:
-            is_bfloat16 = str(operand.dtype) == "torch.bfloat16"
-            operand = (operand.float() if is_bfloat16 else operand).numpy(force=True)
-        if operand.dtype.name not in TOLERANCES:
+        (checked,) = host.checked({name: operand}, autocast=False).values()
+        copies[name] = np.array(host.to_numpy(checked), order="C")
+        if copies[name].dtype.kind == "c":
             raise NotImplementedError(
-                f"{name} has dtype {operand.dtype.name}; the explorer takes bfloat16, {', '.join(TOLERANCES)}"
+                f"{name} has dtype {copies[name].dtype}; the explorer takes real numbers"
             )
-        copies[name] = np.array(operand, operand.dtype.name, order="C")
-    arrays.refuse_dtypes({name: copy.dtype.name for name, copy in copies.items()})
+    tasks.refuse_dtypes({name: copy.dtype.name for name, copy in copies.items()})
     return copies
 
 
@@ -83,15 +77,15 @@ class Case:
         algorithm: str = "auto",
         **settings: Any,
     ) -> None:
-        for name in settings.keys() - SETTINGS:
-            valid = ", ".join([*SETTINGS, "backend", "algorithm"])
+        for name in settings.keys() - Settings._fields:
+            valid = ", ".join([*Settings._fields, "backend", "algorithm"])
             raise TypeError(f"{name} is not a setting of {op}; the settings are {valid}")
         input = operands["input"]
         self.conv: Convolution = resolve(op, input.shape, operands["weight"].shape, **settings)
         if input.size == 0:
             raise ValueError(f"input has shape {input.shape}: an empty batch has no terms to explain")
         self.op, self.dtype, self.candidate = op, input.dtype, candidate
-        self.options = arrays.parse_options(choice("backend", backend, BACKENDS), algorithm)
+        self.options = tasks.parse_options(choice("backend", backend, BACKENDS), algorithm)
         self.serial = next(self._serials)
         self.same = isinstance(settings.get("padding"), str) and settings["padding"] == "same"
         if "bias" in operands:
@@ -104,24 +98,14 @@ class Case:
             require_stand_in(self.conv)
             self.operands["grad_output"] = small_integers("grad_output", self.conv.output_shape, self.dtype)
         self._kernel: dict[str, np.ndarray] = {}
-        self._autograd: dict[str, np.ndarray] = {}
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return shape_of(self.conv, name)
+        return self.conv.shape_of(name)
 
     @property
     def settings(self) -> dict[str, Any]:
         """The keywords of the operator, with integer pairs."""
-        rows, cols, groups = self.conv.geometry
-        settings = {
-            "stride": (rows.stride, cols.stride),
-            "padding": "same" if self.same else (self.conv.padding[0][0], self.conv.padding[1][0]),
-            "dilation": (rows.dilation, cols.dilation),
-            "groups": groups,
-        }
-        if self.op == "conv_transpose2d":
-            return settings | {"output_padding": self.conv.output_padding}
-        return settings | {"padding_mode": self.conv.padding_mode}
+        return self.conv.settings.keywords(self.op) | ({"padding": "same"} if self.same else {})
 
     def cell(self, result: str, cell: Any) -> Index:
         """`cell` as a full index without negative entries. That of an unbatched result may lack `n`."""
@@ -162,64 +146,50 @@ class Case:
         """The result by our kernel."""
         if choice("result", result, RESULTS) not in self._kernel:
             require_computable(self.conv)
-            conv = self.conv._replace(batched=True)
-            input, weight, grad_output = (self.operands[name] for name in ("input", "weight", "grad_output"))
-            self._kernel[result] = {
-                "output": lambda: arrays.forward(
-                    conv, input, weight, self.operands.get("bias"), self.options
-                ),
-                "grad_input": lambda: arrays.grad_input(conv, weight, grad_output, self.options),
-                "grad_weight": lambda: arrays.grad_weight(conv, input, grad_output, self.options, False),
-                "grad_bias": lambda: arrays.grad_bias(grad_output, self.options),
-            }[result]()
+            if result == "grad_bias":
+                self._kernel[result] = ARRAYS.channel_sum(self.operands["grad_output"], self.options.backend)
+            else:
+                reads = [*OPERATORS[self.op][result][1:], "bias" if result == "output" else ""]
+                operands = {name: self.operands[name] for name in reads if name in self.operands}
+                conv = self.conv._replace(batched=True)
+                self._kernel[result] = evaluate(ARRAYS, conv, result, operands, self.options)
         return self._kernel[result]
 
     def shown(self, result: str) -> np.ndarray | str:
         """The result by the candidate if there is one, or the reason why it gave none; else our kernel's."""
         if self.candidate is None:
             return self.kernel(result)
-        return self._by_candidate.get(result, "this case has no bias")
+        return self._by_candidate[0].get(result, "this case has no bias")
 
     @cached_property
-    def _by_candidate(self) -> dict[str, np.ndarray | str]:
-        from ..candidates.candidate import candidate_results
-
+    def _by_candidate(self) -> tuple[dict[str, np.ndarray | str], str]:
+        """Its results, and the precision that it is held to."""
         assert self.candidate is not None
         if not self.candidate[1].startswith(self.op):
-            return dict.fromkeys(RESULTS, f"your code is for {self.candidate[1]}, not for {self.op}")
-        operands: list[Any] = [self.operands.get(name) for name in ("input", "weight", "bias", "grad_output")]
-        return candidate_results(*self.candidate, *operands, settings=self.settings)  # type: ignore[misc]
+            return dict.fromkeys(RESULTS, f"your code is for {self.candidate[1]}, not for {self.op}"), ""
+        operands = [self.operands.get(name) for name in ("input", "weight", "bias", "grad_output")]
+        return load("candidates.single").candidate_results(*self.candidate, *operands, settings=self.settings)
+
+    @cached_property
+    def _oracle(self) -> Any:
+        return load("oracle").Oracle(self.conv, self.operands)
 
     def autograd(self, result: str) -> np.ndarray:
         """The result by torch, in float64."""
-        from ..oracle import by_torch
-
-        if result not in self._autograd:
-            self._autograd[result] = by_torch(self.conv, self.operands, result)
-        return self._autograd[result]
+        return self._oracle.expected(result)
 
     def counting(self) -> "Case":
         """The same convolution on ones, in which each cell of a result is the number of its products."""
         ones = {name: np.ones(array.shape) for name, array in self.operands.items() if name != "bias"}
         return Case(self.op, ones, **self.settings)
 
-    def _squared(self) -> "Case":
-        with np.errstate(all="ignore"):
-            squares = {name: np.square(array, dtype=np.float64) for name, array in self.operands.items()}
-        return Case(self.op, squares, **self.settings)
-
     def compare(self, result: str, values: np.ndarray, *, fillers: bool = False) -> Comparison:
-        """Judge `values` against autograd. With `fillers` they come from sums with extra zeros."""
-        expected = self.autograd(result)
-        # A candidate that refuses float64 is run in float32.
-        tolerance = max(TOLERANCES[self.dtype.name], TOLERANCES["float32"] if self.candidate else 0)
-        with np.errstate(all="ignore"):
-            same = (values == expected) | (np.isnan(values) & np.isnan(expected))
-            error = np.where(same, 0, np.abs(values - expected))
-        limit = tolerance * _largest(expected)
-        if not (error <= limit).all():  # a sum that happens to cancel is not wrong
-            limit = max(limit, tolerance * _largest(self._squared().autograd(result)) ** 0.5)
-        marks = np.where(error <= limit, MATCH, MISMATCH).astype(np.uint8)
+        """Judge what `shown` gave. With `fillers`, the values come from a view's sums with extra zeros."""
+        who, precision = "kernels", self.dtype.name.replace("int", "float")
+        if self.candidate and not fillers:
+            who, precision = "candidates", self._by_candidate[1]
+        wrong, limit = self._oracle.judge(result, values, load("oracle").TOLERANCES[who][precision])
+        marks, expected = np.where(wrong, MISMATCH, MATCH).astype(np.uint8), self.autograd(result)
         if not all(np.isfinite(operand).all() for operand in self.operands.values()):
             spoilt = np.isnan(values) | np.isnan(expected)
             marks[(marks == MISMATCH) & spoilt & (fillers | self._meets_padding(result))] = UNDECIDED
@@ -233,11 +203,9 @@ class Case:
         step = OPERATORS[self.op][result]
         bad = (~np.isfinite(self.operands[step.second])).astype(np.float64)
         ones = np.ones(self.shape(step.first))
-        met = arrays.primitive(step.primitive, ones, bad, self.conv.geometry, arrays.Options("reference"))
+        met = ARRAYS.apply(
+            tasks.Task(step.primitive, self.conv.geometry, tasks.Options("reference"), False), ones, bad
+        )
         if roles.side == "y":
             return met < bad.sum((1, 2, 3))[:, None, None]
         return met < bad.sum((0, 2, 3))[:, None, None, None]
-
-
-def _largest(array: np.ndarray) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

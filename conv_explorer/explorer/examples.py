@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..geometry import Pair, resolve
+from .. import geometry
+from ..geometry import Pair, Settings, resolve
 from ..geometry.settings import integer, pair
 from ..limits import require_at_most
 from .bounds import require_viewable
-from .case import SETTINGS, Case, small_integers
-from .terms import shape_of
+from .case import Case, small_integers
 
 # A slip of the finger in a control must not fill the memory. The user's own tensors may be larger.
 LARGEST_EXAMPLE = 2**23
 # The smallest value of each setting that has one value per axis.
-PER_AXIS = {"input_size": 1, "kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
+PER_AXIS = {"input_size": 1, "kernel_size": 1} | geometry.PER_AXIS
 COUNTS = ("batch", "in_channels", "out_channels", "groups")
 
 
-class Settings(NamedTuple):
+class Example(NamedTuple):
     op: str = "conv2d"
     input_size: Pair = (5, 5)
     kernel_size: Pair = (3, 3)
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
     backend: str = "auto"
     algorithm: str = "auto"
 
-    def changed(self, **changes: Any) -> "Settings":
+    def changed(self, **changes: Any) -> "Example":
         """With these changes, each parsed. A change of operator drops what only the other one has."""
         for name, value in changes.items():
             if name not in self._fields:
@@ -54,7 +54,7 @@ class Settings(NamedTuple):
         return self._replace(**changes)
 
     @classmethod
-    def of(cls, case: Case) -> "Settings":
+    def of(cls, case: Case) -> "Example":
         (batch, channels, *plane), output = case.conv.input_shape, case.conv.output_shape
         sizes = {"input_size": plane, "kernel_size": case.conv.weight_shape[2:], "batch": batch}
         sizes |= {"in_channels": channels, "out_channels": output[1], "bias": "bias" in case.operands}
@@ -67,12 +67,12 @@ class Settings(NamedTuple):
                 raise RuntimeError(f"groups={self.groups} must divide {name}={getattr(self, name)}")
         m, c = (self.out_channels, self.in_channels)[:: 1 if self.op == "conv2d" else -1]
         sizes = (self.batch, self.in_channels, *self.input_size), (m, c // self.groups, *self.kernel_size)
-        settings = {name: getattr(self, name) for name in SETTINGS}
+        settings = {name: getattr(self, name) for name in Settings._fields}
         conv = resolve(self.op, *sizes, **settings)
         dtype = next((array.dtype for array in own.values()), np.float32)
         limit = max([LARGEST_EXAMPLE, *(array.size for array in own.values())])
         shapes = {
-            name: shape_of(conv, name)
+            name: conv.shape_of(name)
             for name in ("input", "weight", "grad_output", "bias")[: 4 if self.bias else 3]
         }
         kept = {name: own[name] for name, shape in shapes.items() if name in own and own[name].shape == shape}
@@ -95,8 +95,8 @@ class Preset(NamedTuple):
     changes: dict[str, Any]
 
     @property
-    def settings(self) -> Settings:
-        return Settings().changed(**self.changes)
+    def settings(self) -> Example:
+        return Example().changed(**self.changes)
 
 
 def _preset(title: str, result: str = "grad_weight", view: str = "terms", **changes: Any) -> Preset:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..geometry import choice
 from ..geometry.tables import RESULTS
+from ..interrupts import load
 from ..limits import require_at_most
 from ..output.files import replacing
 from . import text
@@ -57,9 +58,9 @@ class Story:
 
     def figure(self, result: str = "grad_weight", cell: Any = None, *, view: str = "terms") -> "Figure":
         """A picture of how a cell is formed; by default, the middle one of the first plane."""
-        from .figures.sheets import figure_of
-
-        return figure_of(self._case, view, result, self._cell(result, cell), Planes())
+        return load("explorer.figures.sheets").figure_of(
+            self._case, view, result, self._cell(result, cell), Planes()
+        )
 
     def save(
         self,
@@ -80,13 +81,9 @@ class Story:
         pinned = None if cell is None else case.cell(result, cell)
         with replacing(path) as file:
             if suffix == ".html":
-                from .widget.page import page_of
-
-                file.write(page_of(case, view, result, pinned).encode())
+                file.write(load("explorer.widget.page").page_of(case, view, result, pinned).encode())
             elif suffix == ".gif":
-                from .figures.animation import write_gif
-
-                write_gif(file, case, view, result, pinned)
+                load("explorer.figures.animation").write_gif(file, case, view, result, pinned)
             else:
                 self.figure(result, pinned, view=view).savefig(file, format=suffix[1:], dpi=150)
         return Path(path).expanduser()

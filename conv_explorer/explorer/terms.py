@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry import Axis, Convolution, Shape, x_position
+from ..geometry import Axis, Convolution, x_position
 from ..geometry.tables import OPERATORS, PRIMITIVES
 from ..limits import require_at_most
 
@@ -74,12 +74,6 @@ def names_of(op: str, result: str | None = None) -> dict[str, str]:
     """The tensor on each side of a result's sum; without a result, the operand on each side."""
     roles = roles_of(op, result or "grad_weight")
     return {side: name for name, side in roles.operands.items()} | {roles.side: result or "weight"}
-
-
-def shape_of(conv: Convolution, name: str) -> Shape:
-    """The shape of an operand or a result."""
-    shapes = {"input": conv.input_shape, "weight": conv.weight_shape, "output": conv.output_shape}
-    return (shapes | {"bias": conv.output_shape[1:2]})[name.removeprefix("grad_")]
 
 
 class Planes(NamedTuple):
@@ -152,7 +146,7 @@ def term_counts(conv: Convolution, result: str, axis: int) -> np.ndarray:
     """How many meetings give a term to each position of a result, along one axis."""
     table = meetings(conv, axis)
     positions = table[roles_of(conv.op, result).side][table["x"] != PADDING]
-    return np.bincount(positions, minlength=shape_of(conv, result)[2 + axis])
+    return np.bincount(positions, minlength=conv.shape_of(result)[2 + axis])
 
 
 class Sum:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry import Axis, compact
+from ..geometry import Axis, Settings, compact
 from .case import Case
 from .terms import roles_of
 
@@ -30,9 +30,7 @@ def cell_name(tensor: str, index: tuple[int, ...]) -> str:
 
 def _keywords(settings: dict[str, Any]) -> list[str]:
     """The settings that are not at their defaults, as in a call."""
-    defaults = {"padding": 0, "output_padding": 0, "padding_mode": "zeros"}
-    values = {name: compact(value) for name, value in settings.items()}
-    return [f"{name}={value!r}" for name, value in values.items() if value != defaults.get(name, 1)]
+    return [f"{name}={compact(value)!r}" for name, value in Settings(**settings).changed().items()]
 
 
 def title(case: Case) -> str:
@@ -119,8 +117,6 @@ def _literal(values: Any, indent: int) -> str:
 
 def snippet(case: Case, result: str) -> str:
     """A torch program that rebuilds the case and prints the result."""
-    from ..oracle import torch_call
-
     lines = ["import torch", "import torch.nn.functional as F", ""]
     is_short = sum(operand.size for operand in case.operands.values()) <= LONGEST_SNIPPET
     if not is_short:
@@ -135,7 +131,7 @@ def snippet(case: Case, result: str) -> str:
     if result == "grad_bias" and "bias" not in case.operands:
         dtype = "dtype=torch.float64, " if is_short else ""
         lines.append(f"bias = torch.zeros({case.shape('bias')[0]}, {dtype}requires_grad=True)")
-    pad, settings = torch_call(case.conv)
+    pad, settings = case.conv.torch_call
     input = f"F.pad(input, {', '.join(map(repr, pad.values()))})" if pad else "input"
     bias = ["bias"] if result == "grad_bias" or "bias" in case.operands else []
     shown = result if result == "output" else f"{result.removeprefix('grad_')}.grad"

@@ -45,6 +45,10 @@ class Geometry(NamedTuple):
     cols: Axis
     groups: int
 
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.rows, self.cols
+
     def result_shape(self, primitive: str, first: Shape, second: Shape) -> Shape:
         """The shape of `primitive` applied to operands of these shapes."""
         rows, cols, groups = self

@@ -5,7 +5,18 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .axes import Axis, Geometry
-from .settings import PADDING_MODES, Pair, Shape, are_literal, choice, entries, integer, pair
+from .settings import (
+    PADDING_MODES,
+    Pair,
+    Settings,
+    Shape,
+    are_literal,
+    choice,
+    entries,
+    integer,
+    pair,
+    torch_order,
+)
 from .tables import OPERATORS
 
 AXIS_NAMES = ("height", "width")
@@ -52,6 +63,32 @@ class Convolution(NamedTuple):
     def products(self) -> int:
         """How many products one result takes, with those that meet padding."""
         return self.unfolded * self.weight_shape[0] // self.geometry.groups
+
+    @property
+    def settings(self) -> Settings:
+        """With a tuple for each of `PER_AXIS`, but for a padding that only "same" can spell."""
+        axes, (before, after) = self.geometry.axes, zip(*self.padding, strict=True)
+        stride, dilation = tuple([a.stride for a in axes]), tuple([a.dilation for a in axes])
+        padding = before if before == after else "same"
+        return Settings(
+            stride, padding, dilation, self.geometry.groups, self.output_padding, self.padding_mode
+        )
+
+    @property
+    def torch_call(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keywords of `F.pad`, where ints can't spell this padding, and those of torch's function."""
+        settings = self.settings
+        pad: dict[str, Any] = {}
+        if self.padding_mode != "zeros" or isinstance(settings.padding, str):
+            pad = {"pad": tuple(cells for pads in reversed(self.padding) for cells in pads)}
+            pad |= {} if self.padding_mode == "zeros" else {"mode": self.padding_mode}
+            settings = settings._replace(padding=(0,) * len(self.padding))
+        return pad, {name: getattr(settings, name) for name in torch_order(self.op)}
+
+    def shape_of(self, name: str) -> Shape:
+        """The shape of an operand or of the output, or of its gradient."""
+        name = name.removeprefix("grad_")
+        return self.output_shape[1:2] if name == "bias" else getattr(self, f"{name}_shape")
 
     def border(self, axis: int) -> list[int]:
         """Under a padding mode: the input position that each position of the padded input copies.

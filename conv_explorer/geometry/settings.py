@@ -2,7 +2,9 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
+
+from .tables import is_transposed
 
 Pair = tuple[int, int]
 Shape = tuple[int, ...]
@@ -12,6 +14,40 @@ PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 # Settings go into 64-bit index arithmetic, which must not overflow.
 LARGEST_SETTING = 2**31 - 1
+
+# The settings that have a value per axis, and the least that it may be.
+PER_AXIS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1}
+
+
+class Settings(NamedTuple):
+    """torch's keywords for a convolution, with torch's defaults."""
+
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: Any = 1
+    output_padding: Any = 0
+    padding_mode: str = "zeros"
+
+    def keywords(self, op: str) -> dict[str, Any]:
+        """Those that our function of this name takes."""
+        names = torch_order(op) if is_transposed(op) else (*torch_order(op), "padding_mode")
+        return {name: getattr(self, name) for name in names}
+
+    def changed(self) -> dict[str, Any]:
+        """Those that are not at their defaults.
+
+        >>> Settings(stride=(1, 1), padding=(0, 2)).changed()
+        {'padding': (0, 2)}
+        """
+        return {name: v for name, v in self._asdict().items() if compact(v) != self._field_defaults[name]}
+
+
+def torch_order(op: str) -> tuple[str, ...]:
+    """The settings of torch's function, in the order in which they follow the bias."""
+    if is_transposed(op):
+        return "stride", "padding", "output_padding", "groups", "dilation"
+    return "stride", "padding", "dilation", "groups"
 
 
 def choice(name: str, value: Any, valid: Collection[str]) -> str:

@@ -60,3 +60,7 @@ DERIVATIVES = {
 }
 
 RESULTS = ("output", "grad_input", "grad_weight", "grad_bias")
+
+
+def is_transposed(op: str) -> bool:
+    return op.startswith("conv_transpose")

@@ -80,7 +80,6 @@ def run(
     geometry: Geometry,
     bias: np.ndarray | None = None,
     algorithm: str = "auto",
-    threads: int | None = None,
 ) -> None:
     first, second = _widened(first), _widened(second)
     result = np.empty(out.shape, first.dtype)
@@ -89,7 +88,7 @@ def run(
         out[...] = result if bias is None else result + bias[:, None, None]
 
 
-def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
+def channel_sum(y: np.ndarray, out: np.ndarray) -> None:
     y = _widened(y)
     total = np.empty(out.shape, y.dtype)
     sum_per_channel(y, total)

@@ -1,21 +1,17 @@
 """What the CPU planner chooses for a layer, and why."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..functional import host_of
-from ..geometry import dense_strides, resolve
+from ..geometry import dense_strides, is_channels_last, resolve
 from ..geometry.settings import integer
 from ..geometry.tables import OPERATORS
-from ..kernels.cpu.machine import machine
-from ..kernels.cpu.planner import Choice, choices
-from ..kernels.cpu.problem import describe
-from ..kernels.cpu.program import assemble
-from ..kernels.cpu.threads import default_threads
-from .arrays import is_channels_last, parse_options
+from .arrays import ARRAYS
+from .calls import host_of
+from .host import prepare
+from .tasks import Task, dtype_name, parse_options
 
 __all__ = ["plan"]
 
@@ -58,7 +54,7 @@ def plan(
     threads: int | None = None,
     **settings: Any,
 ) -> Plan:
-    """How `backend="cpu"` would run each pass of `op` on operands of these shapes, dtype and memory format.
+    """How `backend="cpu"` would run each pass of `op` on operands of these shapes, dtype and strides.
 
     No convolution is computed. The choice depends on the CPU, and may change between releases.
 
@@ -66,48 +62,49 @@ def plan(
     >>> [plan(input, weight, algorithm=name)["grad_weight"].algorithm for name in ("auto", "fastest")]
     ['direct', 'Winograd F(4x4, 3x3)']
     """
-    host_of(input=input, weight=weight)
-    conv = resolve(op, input.shape, weight.shape, **settings)
-    parse_options("cpu", algorithm)
-    dtype = str(input.dtype).removeprefix("torch.")
+    host, options = host_of(input=input, weight=weight), parse_options("cpu", algorithm)
+    conv, dtype = resolve(op, input.shape, weight.shape, **settings), dtype_name(input.dtype)
     if "float" not in dtype or not conv.input_shape[0]:
         raise ValueError(
             f"plans are for a batch of real floats, but input is {dtype} of shape {tuple(input.shape)}"
         )
-    if threads is None:
-        threads = (
-            default_threads() if isinstance(input, np.ndarray) else sys.modules["torch"].get_num_threads()
-        )
-    elif integer("threads", threads) < 1:
+    if threads is not None and integer("threads", threads) < 1:
         raise ValueError(f"threads must be at least 1, but got {threads}")
+    operands = host.checked({"input": input}) | host.checked({"weight": weight})
+    operands["input"] = operands["input"] if conv.batched else host.batched(operands["input"])
+    last, computed_in = (
+        host.task_of(conv, "output", options, operands).channels_last,
+        np.dtype("f8" if dtype == "float64" else "f4"),
+    )
 
-    item, channels_last = 8 if dtype == "float64" else 4, _channels_last(input) or _channels_last(weight)
-    rows, cols, _ = geometry = conv.geometry
-    plane = (rows.x_size, cols.x_size) if op == "conv2d" else conv.input_shape[2:]  # with any border
-    shapes = {
-        "input": (*conv.input_shape[:2], *plane),
-        "weight": conv.weight_shape,
-        "grad_output": conv.output_shape,
-    }
-    passes = Plan()
-    for result, (primitive, first, second) in OPERATORS[op].items():
-        pair = shapes[first], shapes[second]
-        a, b, out = (
-            tuple(item * step for step in dense_strides(shape, channels_last))
-            for shape in (*pair, geometry.result_shape(primitive, *pair))
+    # In cells. What is padded or widened is a dense copy, and one expanded cell stands for a dense operand.
+    arrangements = {"grad_output": (conv.output_shape, dense_strides(conv.output_shape, last))}
+    for name, array in operands.items():
+        shape = conv.padded_shape if name == "input" and conv.padding_mode != "zeros" else conv.shape_of(name)
+        strides = tuple(
+            step // (array.dtype.itemsize if host.in_bytes else 1) for step in host.strides(array)
         )
-        problem = describe(primitive, item, pair, (a, b, out), geometry, None)
-        passes[result] = _pass(primitive, choices(problem, machine(), threads, algorithm))
+        if shape != array.shape or array.dtype in host.half_types or not any(strides):
+            strides = dense_strides(shape, is_channels_last(array.shape, strides))
+        arrangements[name] = shape, strides
+    passes, threads = Plan(), threads or (host if host.is_torch else ARRAYS).threads()
+    for result, (primitive, first, second) in OPERATORS[op].items():
+        task, pair = (
+            Task(primitive, conv.geometry, options, last),
+            (arrangements[first], arrangements[second]),
+        )
+        prepared = prepare(task, computed_in, *pair, None, False, threads, merely_planned=True)
+        passes[result] = _pass(primitive, prepared and prepared.program)
     return passes
 
 
-def _pass(primitive: str, found: list[Choice]) -> Pass:
-    if not found:
+def _pass(primitive: str, program: Any) -> Pass:
+    if program is None:
         return Pass(primitive, "reference loops", "a single window is too large for scratch memory", 1, 0, {})
-    best, *others = found
-    scheme, program = best.scheme, assemble(best)
+    best, *others = program.choices
+    scheme = best.scheme
     details = (
-        f"{best.workers} thread{'s' * (best.workers > 1)}; {scheme.lanes}-lane vectors; "
+        f"{program.workers} thread{'s' * (program.workers > 1)}; {scheme.lanes}-lane vectors; "
         f"slabs of {best.slab.groups} x {best.slab.width} channels; "
         f"blocks of {best.sites * scheme.pixels(False)} pixels; "
         f"{program.scratch_size / 1e6:.2f} MB of scratch"
@@ -117,13 +114,4 @@ def _pass(primitive: str, found: list[Choice]) -> Pass:
         if other.scheme.name != scheme.name:
             rejected.setdefault(other.scheme.name, other.cycles / best.cycles)
     details += "; x and y exchanged, with the kernel read backwards" * best.mirrored
-    return Pass(primitive, scheme.name, details, best.workers, program.scratch_size, rejected)
-
-
-def _channels_last(operand: Any) -> bool:
-    batched = operand if operand.ndim == 4 else operand[None]
-    if isinstance(operand, np.ndarray):
-        return is_channels_last(batched)
-    from ..autograd import tensors
-
-    return tensors.is_channels_last(batched)
+    return Pass(primitive, scheme.name, details, program.workers, program.scratch_size, rejected)

@@ -1,19 +1,29 @@
-"""A report is a list of blocks, each of which can be written as text and as HTML."""
+"""The base of every report: blocks, each of which can be written as text and as HTML."""
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Protocol
+from typing import Any, Protocol
 
-from ..tracing.sources import Source
 from .markup import Markup, join, tag
 
 WIDTH = 100
 
-# Text in which `backticks` mark code, or a place in the source.
-Cell = str | Source
+
+class Link(Protocol):
+    """A place in a file."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def path(self) -> str: ...
+    @property
+    def url(self) -> str | None: ...
+
+
+Cell = str | Link  # in text, `backticks` mark code
 
 
 class Block(Protocol):
@@ -23,16 +33,13 @@ class Block(Protocol):
 
 
 def _text(cell: Cell) -> str:
-    """A place in torch is shortened to its file's name; the links at the end give the rest."""
-    if isinstance(cell, Source) and cell.in_torch:
-        return str(cell).rpartition("/native/")[2].rpartition("/autograd/")[2]
-    return str(cell)
+    return cell if isinstance(cell, str) else cell.label
 
 
 def _html(cell: Cell) -> Markup:
     if isinstance(cell, Markup):
         return cell
-    if isinstance(cell, Source):
+    if not isinstance(cell, str):
         return tag("a" if cell.url else "span", _text(cell), href=cell.url, title=cell.path, target="_blank")
     return join(tag("code", part) if i % 2 else part for i, part in enumerate(re.split("`([^`]+)`", cell)))
 
@@ -128,32 +135,61 @@ class Section:
         return [cell for block in self.blocks for cell in block.cells()]
 
 
+@dataclass
+class Custom:
+    """A block that writes itself. Either form may be empty."""
+
+    text: Callable[[], str] = str
+    html: Callable[[], Markup] = Markup
+
+    def cells(self) -> Sequence[Cell]:
+        return ()
+
+
 class Report:
-    """Prints as text and displays in Jupyter."""
+    """Prints as text, displays in Jupyter, and gives JSON."""
+
+    _look = "ce-where", __package__  # the class of its HTML, and the package that holds its report.css
 
     def _title(self) -> str:
-        raise NotImplementedError
+        return ""
 
     def _blocks(self) -> Iterator[Block]:
         raise NotImplementedError
 
+    def _data(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report in types that JSON has. Later versions may add keys, and keep these."""
+        return {"version": 1, **{name: _plain(value) for name, value in self._data().items()}}
+
     def __repr__(self) -> str:
         blocks, title = list(self._blocks()), self._title()
-        parts = [f"{title}\n{'=' * len(title)}", *(block.text() for block in blocks)]
+        parts = [title and f"{title}\n{'=' * len(title)}", *(block.text() for block in blocks)]
         if links := _links([cell for block in blocks for cell in block.cells()]):
             parts.append("\n".join(["Sources", "-------", *links]))
-        return "\n\n".join(parts)
+        return "\n\n".join(filter(None, parts)).rstrip()
 
     def _repr_html_(self) -> str:
-        style = Markup(files(__package__).joinpath("report.css").read_text("utf-8"))
-        blocks = [block.html() for block in self._blocks()]
-        return tag("div", tag("style", style), tag("header", self._title()), blocks, class_="ce-where")
+        (name, package), title = self._look, self._title()
+        style = tag("style", Markup(files(package).joinpath("report.css").read_text("utf-8")))
+        blocks = [title and tag("header", title), *(block.html() for block in self._blocks())]
+        return tag("div", style, blocks, class_=f"{name} tex2jax_ignore mathjax_ignore")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.to_dict() if isinstance(value, Report) else value
 
 
 def _links(cells: Sequence[Cell]) -> list[str]:
     """One link for each file, to the line if only one is mentioned."""
-    places: dict[str, set[Source]] = {}
+    urls: dict[str, set[str]] = {}
     for cell in cells:
-        if isinstance(cell, Source) and cell.in_torch:
-            places.setdefault(cell.path, set()).add(cell)
-    return [str((found.pop() if len(found) == 1 else Source(path)).url) for path, found in places.items()]
+        if not isinstance(cell, str) and cell.url:
+            urls.setdefault(cell.url.partition("#")[0], set()).add(cell.url)
+    return [found.pop() if len(found) == 1 else file for file, found in urls.items()]

@@ -39,6 +39,11 @@ class Source(NamedTuple):
         anchor = f"#L{self.line}" if self.line else ""
         return f"https://github.com/pytorch/pytorch/blob/{revision()}/{self.path}{anchor}"
 
+    @property
+    def label(self) -> str:
+        """A place in torch is shortened to its file's name; the link gives the rest."""
+        return str(self).rpartition("/native/")[2].rpartition("/autograd/")[2] if self.in_torch else str(self)
+
     def __str__(self) -> str:
         return f"{self.path}:{self.line}" if self.line else self.path
 

@@ -10,7 +10,7 @@ import conv_explorer as ce
 from conv_explorer.explorer.digest import digest
 from conv_explorer.explorer.views import VIEWS
 from conv_explorer.geometry.tables import OPERATORS, RESULTS
-from conv_explorer.operators import arrays
+from conv_explorer.operators.host import Host
 from tests.browser.driver import new_page
 from tests.browser.explorer import ExplorerOnPage
 from tests.cases import random_cases
@@ -163,8 +163,8 @@ def test_special_cells_are_marked_and_say_why(opened):
 
 
 def test_a_wrong_kernel_shows_a_mismatch(opened, monkeypatch):
-    right = arrays.primitive
-    monkeypatch.setattr(arrays, "primitive", lambda *arguments: right(*arguments)[..., ::-1])
+    right = Host.apply
+    monkeypatch.setattr(Host, "apply", lambda *arguments: right(*arguments)[..., ::-1])
     explorer = opened(example())
     explorer.cell("grad_weight", (0, 0, 0, 0)).hover()
     numbers = explorer.numbers()

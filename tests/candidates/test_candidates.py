@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from conv_explorer.candidates.candidate import candidate_results
+from conv_explorer.candidates.single import candidate_results
 from tests.cases import Case
 from tests.oracle import assert_results, make_operands
 
@@ -12,7 +12,7 @@ CASE = Case("conv2d", (2, 4, 6, 5), (6, 2, 3, 2), {"stride": 2, "padding": 1, "g
 
 def results_of(candidate, op="conv2d"):
     operands = make_operands(CASE)
-    return operands, candidate_results(candidate, op, **operands, settings=CASE.settings)
+    return operands, candidate_results(candidate, op, **operands, settings=CASE.settings)[0]
 
 
 class ThreeValues(torch.autograd.Function):

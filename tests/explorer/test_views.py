@@ -3,13 +3,13 @@ import pytest
 
 from conv_explorer.explorer import text
 from conv_explorer.explorer.case import MATCH, UNDECIDED, Case, as_arrays
-from conv_explorer.explorer.examples import PRESETS, Settings
+from conv_explorer.explorer.examples import PRESETS, Example
 from conv_explorer.explorer.sheet import FILLER, TooLarge
 from conv_explorer.explorer.slicing import slice_of
 from conv_explorer.explorer.terms import Planes
 from conv_explorer.explorer.views import VIEWS, sheet_of
 from conv_explorer.geometry.tables import RESULTS
-from conv_explorer.operators import arrays
+from conv_explorer.operators.host import Host
 from tests.cases import random_cases
 from tests.oracle import assert_results, make_operands, torch_results
 
@@ -50,22 +50,22 @@ def test_coverage_counts_what_autograd_gives_for_ones():
 
 @pytest.mark.parametrize("view", ["stamp", "im2col", "matrix", "coverage"])
 def test_these_routes_do_not_lean_on_the_kernels(view, monkeypatch):
-    monkeypatch.delattr(arrays, "primitive")
+    monkeypatch.delattr(Host, "apply")
     assert all(sheet_of(PRESETS["groups"].settings.case({}), view, r).comparison.ok for r in RESULTS[:3])
 
 
 @pytest.mark.parametrize("view", ["terms", "convolution", "duality"])
 def test_a_wrong_kernel_is_a_mismatch(view, monkeypatch):
-    right = arrays.primitive
-    monkeypatch.setattr(arrays, "primitive", lambda *arguments: right(*arguments) * np.float32(1.001))
-    sheet = sheet_of(Settings().case({}), view, "grad_weight")
+    right = Host.apply
+    monkeypatch.setattr(Host, "apply", lambda *arguments: right(*arguments) * np.float32(1.001))
+    sheet = sheet_of(Example().case({}), view, "grad_weight")
     assert not sheet.comparison.ok
     assert "differs from torch autograd" in sheet.verdict
 
 
 @pytest.mark.parametrize(("kernel", "has_checkerboard"), [(3, True), (4, False)])
 def test_coverage_names_a_checkerboard_only_where_there_is_one(kernel, has_checkerboard):
-    case = Settings().changed(op="conv_transpose2d", stride=2, kernel_size=kernel).case({})
+    case = Example().changed(op="conv_transpose2d", stride=2, kernel_size=kernel).case({})
     assert ("checkerboard" in sheet_of(case, "coverage", "output").steps[0].caption) == has_checkerboard
 
 
@@ -74,7 +74,7 @@ def test_coverage_names_a_checkerboard_only_where_there_is_one(kernel, has_check
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_nan_and_inf_are_no_mismatch(view, name, value):
     for op in ("conv2d", "conv_transpose2d"):
-        settings = Settings().changed(op=op, stride=2, padding=1, backend="reference")
+        settings = Example().changed(op=op, stride=2, padding=1, backend="reference")
         operand = settings.case({}).operands[name].copy()
         operand[0, 0, 0, 0] = value
         for result in RESULTS:
@@ -84,10 +84,10 @@ def test_nan_and_inf_are_no_mismatch(view, name, value):
 def test_a_nan_is_excused_only_where_it_meets_zero_padding():
     weight = np.ones((1, 1, 3, 3), np.float32)
     weight[0, 0, 0, 0] = np.nan
-    case = Settings().changed(padding=1).case({"weight": weight})
+    case = Example().changed(padding=1).case({"weight": weight})
     marks = case.compare("output", np.zeros(case.shape("output"))).marks[0, 0]
     assert not np.isin(marks[1:, 1:], (MATCH, UNDECIDED)).any()
-    assert not Settings().case({}).compare("output", np.full((1, 1, 3, 3), np.nan)).ok
+    assert not Example().case({}).compare("output", np.full((1, 1, 3, 3), np.nan)).ok
 
 
 def test_a_slice_has_the_numbers_of_the_place_it_was_cut_from():
@@ -110,7 +110,7 @@ def test_the_snippet_rebuilds_the_case():
 
 
 def test_the_snippet_can_hold_nan_and_inf():
-    case = Settings().changed(input_size=(1, 2), kernel_size=1)
+    case = Example().changed(input_size=(1, 2), kernel_size=1)
     code, scope = text.snippet(case.case({"input": np.array([[[[np.nan, -np.inf]]]])}), "grad_bias"), {}
     exec(code, scope)
     assert np.array_equal(scope["input"].detach(), [[[[np.nan, -np.inf]]]], equal_nan=True)

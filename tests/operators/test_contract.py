@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import conv_explorer as ce
-from conv_explorer.autograd import shortcut
+from conv_explorer.operators import calls
 from tests.autograd.examples import BOTH, CASES, CONV, OUR_BACKENDS, REFLECTED, results, tensors, theirs
 from tests.autograd.examples import ours as our_function
 from tests.cases import Case, random_cases
@@ -184,10 +184,10 @@ def test_tensors_come_back_in_the_memory_format_that_torch_picks():
 
 
 def test_calls_of_ever_new_shapes_are_not_remembered_for_ever(monkeypatch):
-    monkeypatch.setattr(shortcut, "MOST_REMEMBERED", 4)
+    monkeypatch.setattr(calls, "MOST_REMEMBERED", 4)
     for width in range(1001, 1011):
         assert ce.conv2d(torch.ones(1, 1, 1, width), torch.ones(1, 1, 1, 1)).sum() == width
-        assert 1 <= len(shortcut._tasks) <= 4
+        assert 1 <= len(calls._shortcuts) <= 4
 
 
 def unaligned(array):

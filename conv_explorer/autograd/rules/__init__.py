@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..tensors import OPERANDS
-from .call import Call
+from .call import OPERANDS, Call
 
 # Each gradient, in the order of OPERANDS, and the operands that its stock piece reads.
 STOCK_READS = {"grad_input": ("weight",), "grad_weight": ("input",), "grad_bias": ()}

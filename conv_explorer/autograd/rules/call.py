@@ -7,9 +7,11 @@ from torch import Tensor
 
 from ...geometry import Convolution, Shape
 from ...geometry.tables import OPERATORS
-from .. import primitives, tensors
-from ..launch import Task
+from ...operators import tensors
+from ...operators.tasks import Task
+from ..host import TENSORS
 
+OPERANDS = ("input", "weight", "bias")
 _SAME: Any = object()  # not replaced; None would mean "without a bias"
 
 
@@ -20,14 +22,9 @@ class Site:
         self.conv, self.task, self.dtype, self.device = conv, task, dtype, device
         self.autocast = dtype in tensors.AUTOCAST_TYPES and tensors.is_autocast(device)
 
-    def shape_of(self, name: str) -> Shape:
-        """The shape of an operand or of the output, or of its gradient."""
-        name = name.removeprefix("grad_")
-        return (self.conv.output_shape[1],) if name == "bias" else getattr(self.conv, f"{name}_shape")
-
     def fitting(self, value: Any, name: str, culprit: str) -> Tensor:
         """`value`, if it can stand for `name`. Under autocast it may still need the cast."""
-        shape = self.shape_of(name)
+        shape = self.conv.shape_of(name)
         if not isinstance(value, Tensor):
             found = "None" if value is None else f"a value of type {type(value).__name__}"
             found += f" and shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
@@ -66,16 +63,7 @@ class Call:
     @property
     def settings(self) -> dict[str, Any]:
         """The keywords for `torch.nn.functional`'s function of that name: pairs of ints, and `groups`."""
-        conv = self._site.conv
-        rows, cols, groups = conv.geometry
-        extra = {"output_padding": conv.output_padding} if conv.op == "conv_transpose2d" else {}
-        return {
-            "stride": (rows.stride, cols.stride),
-            "padding": (rows.padding, cols.padding),
-            **extra,
-            "dilation": (rows.dilation, cols.dilation),
-            "groups": groups,
-        }
+        return self._site.conv.torch_call[1]
 
     @property
     def input_size(self) -> Shape:
@@ -103,32 +91,31 @@ class Call:
         self, *, input: Tensor = _SAME, weight: Tensor = _SAME, bias: Tensor | None = _SAME
     ) -> Tensor:
         """The stock output, bias included. `bias=None` leaves the bias out."""
-        input, weight = self._operand("input", input), self._operand("weight", weight)
-        bias = None if bias is None else self._operand("bias", bias)
-        return primitives.apply(self._site.task, input, weight, bias)
+        biases = {} if bias is None else {"bias": bias}
+        return self._stock("output", False, input=input, weight=weight, **biases)
 
     def grad_input(self, g: Tensor, *, weight: Tensor = _SAME) -> Tensor:
         """The stock grad_input for grad_output `g`."""
-        g, weight = self._operand("grad_output", g), self._operand("weight", weight)
-        return primitives.apply(self._task("grad_input"), g, weight.conj())
+        return self._stock("grad_input", grad_output=g, weight=weight)
 
     def grad_weight(self, g: Tensor, *, input: Tensor = _SAME, per_sample: bool = False) -> Tensor:
         """The stock grad_weight for grad_output `g`. `per_sample` keeps the batch axis in front."""
-        g, input = self._operand("grad_output", g), self._operand("input", input)
-        return tensors.weight_gradient(self.op, self._task("grad_weight"), input, g, per_sample)
+        return self._stock("grad_weight", per_sample, grad_output=g, input=input)
 
     def grad_bias(self, g: Tensor) -> Tensor:
         """The stock grad_bias for grad_output `g`."""
-        return primitives.channel_sum(self._operand("grad_output", g), self._site.task.options.backend)
+        return TENSORS.channel_sum(self._operand("grad_output", g), self._site.task.options.backend)
 
     def __repr__(self) -> str:
         return (
             f"<call of {self.op} on input {self.input_size} and weight {self.weight_size}, {self.settings}>"
         )
 
-    def _task(self, result: str) -> Task:
+    def _stock(self, result: str, per_sample: bool = False, **given: Any) -> Tensor:
+        operands = {name: self._operand(name, value) for name, value in given.items()}
         _, geometry, options, channels_last = self._site.task
-        return Task(OPERATORS[self.op][result].primitive, geometry, options, channels_last)
+        task = Task(OPERATORS[self.op][result].primitive, geometry, options, channels_last)
+        return TENSORS.result(self.op, result, task, operands, per_sample)
 
     def _operand(self, name: str, replacement: Any = _SAME) -> Any:
         if replacement is not _SAME:

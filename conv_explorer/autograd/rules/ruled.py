@@ -4,34 +4,34 @@ import warnings
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from ...geometry import Convolution
-from ...operators.arrays import Options
-from .. import primitives, private, tensors
-from ..tensors import OPERANDS
+from ...geometry import Convolution, Settings
+from ...operators import private
+from ...operators.tasks import Task
+from .. import primitives
+from ..host import TENSORS
 from . import STOCK_READS, Rules, check_rules, pieces
-from .call import Call, Site
+from .call import OPERANDS, Call, Site
 from .saving import Saved
 
 
-def forward(
-    conv: Convolution, input: Tensor, weight: Tensor, bias: Tensor | None, options: Options, rules: Rules
-) -> Tensor:
-    """`tensors.forward`, with the pieces of `rules` in place of the stock ones."""
+def forward_under(rules: Rules, conv: Convolution, task: Task, given: dict[str, Tensor]) -> Tensor:
+    """The output for checked and batched operands, with the pieces of `rules` in place of the stock ones."""
     check_rules(rules)
+    input, weight, bias = given["input"], given["weight"], given.get("bias")
     if not pieces(rules):
-        return tensors.forward(conv, input, weight, bias, options)
+        padded = input if conv.padding_mode == "zeros" else TENSORS.padded(conv, input)
+        return TENSORS.apply(task, padded, weight, bias)
     if torch.compiler.is_dynamo_compiling() and (private.is_transforming() or private.is_forward_mode()):
         # There the compiler, by its version, fails on a Function or silently drops its derivatives.
         private.break_graph("conv_explorer's rules can't be compiled under torch.func or forward mode")
-    input, weight, bias = tensors.checked(OPERANDS, input, weight, bias)
-    input = tensors.batched(input)
-    inner, padded = _as_torch_takes_it(conv, input)
-    site = Site(inner, tensors.task_of(inner, "output", options, input, weight), input.dtype, input.device)
-    operands = (padded, weight, bias)
+    # A rule sees the call as torch's function takes it: other padding than zeros by ints is applied first.
+    pad, settings = conv.torch_call
+    operands = (TENSORS.padded(conv, input) if pad else input, weight, bias)
+    inner = TENSORS.resolve(conv.op, operands[0].shape, conv.weight_shape, *Settings(**settings))
+    site = Site(inner, Task(task.primitive, inner.geometry, *task[2:]), input.dtype, input.device)
 
     # Under vmap a tensor hides that it requires a gradient.
     hidden, recording = private.is_transforming(), torch.is_grad_enabled()
@@ -41,22 +41,8 @@ def forward(
         _warn_of_export()
     arguments = *operands, _Context(rules, site, saved, hidden), *saved.pack(operands)
     if private.is_plain(*operands):
-        output = _RECORD(*arguments)
-    else:
-        output = (Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode).apply(*arguments)
-    return output if conv.batched else output.squeeze(0)
-
-
-def _as_torch_takes_it(conv: Convolution, input: Tensor) -> tuple[Convolution, Tensor]:
-    """The same call, with any padding that is not a pair of zero paddings applied to the input."""
-    (top, bottom), (left, right) = conv.padding
-    if conv.padding_mode != "zeros":
-        input, top, left = tensors.padded(conv, input), 0, 0
-    elif top != bottom or left != right:
-        input, top, left = F.pad(input, (left, right, top, bottom)), 0, 0
-    rows, cols, groups = conv.geometry
-    settings = (rows.stride, cols.stride), (top, left), (rows.dilation, cols.dilation), groups
-    return tensors.resolve(conv.op, input.shape, conv.weight_shape, *settings, conv.output_padding), input
+        return _RECORD(*arguments)
+    return (Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode).apply(*arguments)
 
 
 class _Context:

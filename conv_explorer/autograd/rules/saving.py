@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import private
-from ..tensors import OPERANDS
+from ...operators import private
 from . import STOCK_READS, Rules, reads
-from .call import Site
+from .call import OPERANDS, Site
 
 
 class Saved:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ...candidates.cases import SeededCase
-from ..trials import Trial
+from ...candidates.trials import Trial
 from .sketches import Sketch, sketch_of
 from .space import SWEEP_TERMS, Space
 

@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 
 from ...candidates.cases import SeededCase
+from ...candidates.trials import Subject, Trial
 from ...geometry import PADDING_MODES
 from ..mistakes.evidence import Hypothesis, changes, fits
 from ..mistakes.explanation import SEVERAL, Explanation, explain_trials
 from ..mistakes.models import Model
 from ..mistakes.sums import sum_of
-from ..trials import Subject, Trial, torch_results
 from .sketches import PADDED, SAME_PADDING, Sketch, random_sketch, sketch_of
 from .space import SWEEP_TERMS, Space
 
@@ -73,7 +73,7 @@ def further_paddings(subject: Subject, space: Space, rng: random.Random) -> tupl
 def _pads_with_zeros(trial: Trial) -> bool:
     """As a subclass of nn.Conv2d does whose own forward never looks at the mode that it inherits."""
     got = trial.values("output")
-    zeros = torch_results(replace(trial.case, padding_mode="zeros"), trial.operands)["output"]
+    zeros = replace(trial, case=replace(trial.case, padding_mode="zeros")).expected["output"]
     return (
         trial.case.padding_mode != "zeros"
         and got is not None

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...candidates.outcomes import Absent
-from ..trials import TOLERANCES, Trial
+from ...candidates.trials import TOLERANCES, Trial
 from .models import Model, predict
 from .sums import Misfit, Summation, sum_of
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...candidates.cases import SeededCase
+from ...candidates.trials import Trial
 from ...geometry.tables import RESULTS
-from ..trials import Trial
 from .catalogue import MISTAKES, models_for, name_of
 from .evidence import Hypothesis, Observation, fits
 from .models import Model

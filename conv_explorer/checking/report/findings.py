@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...candidates.trials import Trial
 from ...geometry.tables import RESULTS
 from ..mistakes.catalogue import MISTAKES, name_of
 from ..mistakes.explanation import Explanation, is_accounted_for
-from ..trials import Trial
 from .patterns import location, trigger
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...candidates.candidate import PAIRS
+from ...candidates.trials import TOLERANCES, Subject, Trial
 from ..mistakes.models import listed
-from ..trials import TOLERANCES, Subject, Trial
 
 
 def remarks(subject: Subject, trials: Sequence[Trial], dtype: str | None) -> list[str]:

@@ -1,15 +1,16 @@
-"""The findings as HTML."""
+"""The findings as the blocks of a report."""
 
-from functools import cache
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from ...output.markup import Markup, tag
-from ..trials import Trial
+from ...candidates.trials import Trial
+from ...output.markup import Markup, join, tag
+from ...output.report import Block, Code, Custom
 from .error_maps import error_maps
 from .findings import Findings, Summary
-from .wording import Section, headline, sections, standing
+from .wording import headline, sections, standing, wrapped
 
 
 def pictured(findings: Findings) -> dict[str, Trial]:
@@ -21,20 +22,21 @@ def pictured(findings: Findings) -> dict[str, Trial]:
     }
 
 
-def as_html(findings: Findings, snippet: str | None) -> Markup:
-    rows = [_row(result, summary) for result, summary in findings.summaries.items()]
-    parts = [tag("div", headline(findings), class_=f"headline {'right' if findings.ok else 'wrong'}")]
-    parts += [tag("div", rows, class_="results"), *map(_section, sections(findings))]
-    parts += [_maps(result, trial) for result, trial in pictured(findings).items()]
-    if findings.smallest:
-        title = tag("summary", tag("b", "Smallest failing case: "), findings.smallest.trial.case)
-        parts.append(tag("details", title, tag("p", findings.smallest.complaint), tag("pre", snippet)))
-    return tag("div", tag("style", _style()), parts, class_="conv-check tex2jax_ignore mathjax_ignore")
-
-
-@cache
-def _style() -> Markup:
-    return Markup(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
+def blocks(findings: Findings, snippet: str) -> Iterator[Block]:
+    title, results = headline(findings), findings.summaries.items()
+    lines = [wrapped(title, "", "  "), *(wrapped(standing(s), f"  {r:13}", " " * 15) for r, s in results)]
+    top = tag("div", title, class_=f"headline {'right' if findings.ok else 'wrong'}")
+    yield Custom(
+        lambda: "\n".join(lines),
+        lambda: join([top, tag("div", [_row(*r) for r in results], class_="results")]),
+    )
+    yield from sections(findings)
+    yield from (Custom(html=partial(_maps, *shown)) for shown in pictured(findings).items())
+    if failure := findings.smallest:
+        label, case = "Smallest failing case: ", failure.trial.case
+        parts = tag("summary", tag("b", label), case), tag("p", failure.complaint), tag("pre", snippet)
+        text = [wrapped(f"{label}{case}", ""), wrapped(failure.complaint), "", Code(snippet).text()]
+        yield Custom(lambda: "\n".join(text), lambda: tag("details", *parts))
 
 
 def _row(result: str, summary: Summary) -> list[Markup]:
@@ -44,12 +46,6 @@ def _row(result: str, summary: Summary) -> list[Markup]:
     elif summary.surrogate or summary.hidden:
         mark, tone = ("≈" if summary.surrogate else "?", "warning")
     return [tag("span", mark, class_=f"mark {tone}"), tag("b", result), tag("span", standing(summary))]
-
-
-def _section(section: Section) -> Markup:
-    cure = tag("p", tag("b", "Cure: "), section.cure) if section.cure else None
-    lines = [tag("p", line) for line in section.lines]
-    return tag("div", tag("b", section.title), lines, cure, class_=f"section {section.tone}")
 
 
 def _maps(result: str, trial: Trial) -> Markup:

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from ...candidates.cases import SeededCase
+from ...candidates.trials import Trial
 from ..cases.sketches import sketch_of
-from ..trials import Trial
 
 
 def _overlaps(case: SeededCase) -> bool:

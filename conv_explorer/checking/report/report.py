@@ -1,5 +1,6 @@
 """The object that `check` returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from ...candidates.candidate import Candidate
 from ...geometry import Shape, choice
+from ...interrupts import load
+from ...output.report import Block, Report
 from ..mistakes.catalogue import MISTAKES
 from ..recordings import recording
-from . import page, wording
+from . import page
 from .findings import Failure, Finding, Findings
 from .snippets import snippet
 
@@ -36,7 +39,7 @@ class FailingCase:
         return f"# {self.description}\n{self.snippet}"
 
 
-class CheckReport:
+class CheckReport(Report):
     """What a check found. It prints as text, shows maps of the errors in Jupyter, and is true if `ok`.
 
     ok          whether it ran some case and failed none
@@ -48,6 +51,8 @@ class CheckReport:
     angles      for each surrogate, its median angle to the true gradient in degrees
     """
 
+    _look = "conv-check", __package__
+
     def __init__(self, findings: Findings, candidate: Candidate | None) -> None:
         self._findings, self._candidate = findings, candidate
         summaries = findings.summaries
@@ -55,7 +60,6 @@ class CheckReport:
         self.mistakes = [finding.name for finding in findings.mistakes]
         self.warnings = [finding.name for finding in findings.warnings]
         self.smallest = _failing_case(findings.smallest, candidate) if findings.smallest else None
-        self._snippet = self.smallest.snippet if self.smallest else None
         self.wrong = {result: summary.trigger for result, summary in summaries.items() if summary.wrong}
         self.untested = list(findings.untested)
         self.angles = {
@@ -92,12 +96,10 @@ class CheckReport:
             **trial.case.settings,
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """The report in types that JSON has. Later versions may add keys, and keep these."""
+    def _data(self) -> dict[str, Any]:
         findings, smallest = self._findings, self.smallest
         shown = ("op", "input_size", "weight_size", "settings", "result", "description", "snippet")
         return {
-            "version": 1,
             "candidate": findings.subject,
             "op": findings.op,
             "dtype": findings.dtype,
@@ -121,19 +123,14 @@ class CheckReport:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
-        return wording.as_text(self._findings, self._snippet)
-
-    def _repr_html_(self) -> str:
-        return page.as_html(self._findings, self._snippet)
+    def _blocks(self) -> Iterator[Block]:
+        return page.blocks(self._findings, self.smallest.snippet if self.smallest else "")
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         """Jupyter adds the text and the HTML, which show where widgets don't run."""
         if not page.pictured(self._findings):
             return {}
-        from .view import live_view
-
-        return live_view(self._repr_html_(), self.explore)
+        return load("checking.report.view").live_view(self._repr_html_(), self.explore)
 
 
 def _described(finding: Finding) -> dict[str, Any]:

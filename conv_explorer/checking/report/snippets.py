@@ -14,8 +14,8 @@ from ...candidates.cases import DIGITS, SeededCase
 from ...candidates.layouts import strides_of
 from ...candidates.modules import parameter_names
 from ...candidates.outcomes import FAULTS
+from ...candidates.trials import TOLERANCES, Trial
 from ...geometry import compact
-from ..trials import TOLERANCES, Trial
 from .findings import Failure
 
 _MOST_LITERAL_CELLS = 400

@@ -3,18 +3,35 @@
 import textwrap
 from typing import NamedTuple
 
+from ...output.markup import Markup, tag
+from ...output.report import WIDTH, Cell
 from ..mistakes.catalogue import MISTAKES
 from ..mistakes.models import listed
 from .findings import Finding, Findings, Summary
 
-_WIDTH = 100
 
+class Callout(NamedTuple):
+    """A block of the report: a mistake, a failure or the notes."""
 
-class Section(NamedTuple):
     tone: str  # "wrong", "warning" or "note"
     title: str
     lines: list[str]
     cure: str = ""
+
+    def text(self) -> str:
+        return "\n".join([self.title, *map(wrapped, self.lines + [f"Cure: {self.cure}"] * bool(self.cure))])
+
+    def html(self) -> Markup:
+        cure = tag("p", tag("b", "Cure: "), self.cure) if self.cure else None
+        lines = [tag("p", line) for line in self.lines]
+        return tag("div", tag("b", self.title), lines, cure, class_=f"section {self.tone}")
+
+    def cells(self) -> list[Cell]:
+        return []
+
+
+def wrapped(text: str, first: str = "  ", later: str = "    ") -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 
 def headline(findings: Findings) -> str:
@@ -47,18 +64,18 @@ def standing(summary: Summary) -> str:
     return f"a surrogate of the right shape, {median} from the true one (median; {least} to {most})"
 
 
-def sections(findings: Findings) -> list[Section]:
+def sections(findings: Findings) -> list[Callout]:
     found = [_mistake("wrong", finding) for finding in findings.mistakes]
     found += _unexplained(findings)
-    found += [Section("wrong", "Failure", [problem]) for problem in findings.problems]
+    found += [Callout("wrong", "Failure", [problem]) for problem in findings.problems]
     found += [_mistake("warning", finding) for finding in findings.warnings]
     notes = [f"Untested: {listed(findings.untested)}."] if findings.untested else []
     notes += [f"Not supported: {findings.unsupported}."] if findings.unsupported else []
     notes += findings.notes
-    return found + [Section("note", "Notes", notes)] * bool(notes)
+    return found + [Callout("note", "Notes", notes)] * bool(notes)
 
 
-def _mistake(tone: str, finding: Finding) -> Section:
+def _mistake(tone: str, finding: Finding) -> Callout:
     results: dict[str, list[str]] = {}
     for result, detail in finding.details.items():
         results.setdefault(detail, []).append(result)
@@ -70,10 +87,10 @@ def _mistake(tone: str, finding: Finding) -> Section:
     if finding.alternatives:
         lines.append(f"It would behave the same with {' or '.join(finding.alternatives)}.")
     cause, cure, _ = MISTAKES[finding.name]
-    return Section(tone, finding.name + " (a warning)" * (tone == "warning"), [cause, *lines], cure)
+    return Callout(tone, finding.name + " (a warning)" * (tone == "warning"), [cause, *lines], cure)
 
 
-def _unexplained(findings: Findings) -> list[Section]:
+def _unexplained(findings: Findings) -> list[Callout]:
     found, told = [], set()
     for result, summary in findings.summaries.items():
         if not (summary.unexplained and summary.example) or result in told:
@@ -85,24 +102,5 @@ def _unexplained(findings: Findings) -> list[Section]:
         lines.append(
             f"With {summary.example.case}, {'backward' if others else 'it'} {summary.example.symptom(result)}"
         )
-        found.append(Section("wrong", f"No known mistake explains {some}{listed([result, *others])}", lines))
+        found.append(Callout("wrong", f"No known mistake explains {some}{listed([result, *others])}", lines))
     return found
-
-
-def as_text(findings: Findings, snippet: str | None) -> str:
-    def wrapped(text: str, first: str = "  ", later: str = "    ") -> str:
-        return textwrap.fill(
-            text, _WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-        )
-
-    table = [wrapped(standing(s), f"  {result:13}", " " * 15) for result, s in findings.summaries.items()]
-    blocks = [[wrapped(headline(findings), "", "  "), *table]]
-    for _, title, lines, cure in sections(findings):
-        blocks.append([title, *map(wrapped, lines + [f"Cure: {cure}"] * bool(cure))])
-    if findings.smallest and snippet:
-        case = f"Smallest failing case: {findings.smallest.trial.case}"
-        blocks += [
-            [wrapped(case, ""), wrapped(findings.smallest.complaint)],
-            [textwrap.indent(snippet, "    ")],
-        ]
-    return "\n\n".join("\n".join(block) for block in blocks).rstrip()

@@ -13,22 +13,12 @@ from PIL import Image
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from ..case import SETTINGS, Case, as_arrays
+from ...geometry import Settings, torch_order
+from ...geometry.tables import OPERATORS
+from ..case import Case, as_arrays
 from .images import has_image_shape, image_planes
 
-_PARAMETERS = {
-    "conv2d": ("input", "weight", "bias", "stride", "padding", "dilation", "groups"),
-    "conv_transpose2d": (
-        "input",
-        "weight",
-        "bias",
-        "stride",
-        "padding",
-        "output_padding",
-        "groups",
-        "dilation",
-    ),
-}
+_PARAMETERS = {op: ("input", "weight", "bias", *torch_order(op)) for op in OPERATORS}
 _LAYERS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
@@ -98,7 +88,7 @@ class _Recorder(TorchFunctionMode):
         if not isinstance(module, _LAYERS) or len(self.calls) > calls_before or not torch.is_tensor(output):
             return None
         op = "conv_transpose2d" if module.transposed else "conv2d"
-        arguments = {name: getattr(module, name) for name in ("weight", "bias", *SETTINGS)}
+        arguments = {name: getattr(module, name) for name in ("weight", "bias", *Settings._fields)}
         arguments["input"] = input = [*args, *kwargs.values()][0]
         if module.transposed:  # `output_size` may have overruled output_padding
             spans = np.multiply(module.dilation, np.subtract(module.kernel_size, 1)) + 1
@@ -117,7 +107,9 @@ class _Recorder(TorchFunctionMode):
         if not output.requires_grad:  # nothing before it learns
             output = output.detach().requires_grad_()
         self.calls.append(
-            Recorded(op, module, operands, {n: arguments[n] for n in SETTINGS if n in arguments}, output)
+            Recorded(
+                op, module, operands, {n: arguments[n] for n in Settings._fields if n in arguments}, output
+            )
         )
         return output.clone()  # an in-place ReLU must not overwrite the tensor whose gradient is wanted
 

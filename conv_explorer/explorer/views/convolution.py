@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...geometry import Axis, Pair, compact, resolve
-from ...operators import arrays
+from ...operators.arrays import ARRAYS
+from ...operators.calls import evaluate
 from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
 from ..terms import PADDING, axis_meetings, names_of, roles_of
@@ -98,7 +99,7 @@ def _convolve(
     conv = resolve("conv2d", image.shape, kernel.shape, stride, 0, dilation, groups)
     require_drawable("the convolution", *conv.output_shape)
     tables = [axis_meetings(axis).T for axis in (conv.geometry.rows, conv.geometry.cols)]
-    return arrays.forward(conv, image, kernel, None, case.options), tables
+    return evaluate(ARRAYS, conv, "output", {"input": image, "weight": kernel}, case.options), tables
 
 
 def _cropped(case: Case, result: str, side: str, values: np.ndarray) -> Panel:

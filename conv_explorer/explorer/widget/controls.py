@@ -8,7 +8,7 @@ import ipywidgets as widgets
 from ...geometry import PADDING_MODES, Pair
 from ...geometry.tables import OPERATORS
 from ..case import BACKENDS
-from ..examples import COUNTS, PER_AXIS, PRESETS, Settings
+from ..examples import COUNTS, PER_AXIS, PRESETS, Example
 
 _LARGEST = 2**31 - 1
 
@@ -118,7 +118,7 @@ class Controls(widgets.VBox):
             return values | {"padding_mode": "zeros"}
         return values | {"output_padding": 0} | ({"padding": "same"} if is_same else {})
 
-    def show(self, settings: Settings) -> None:
+    def show(self, settings: Example) -> None:
         values = settings._asdict() | {"same": settings.padding == "same"}
         self._is_quiet = True
         for name, control in (self.pairs | self.singles).items():

@@ -13,7 +13,7 @@ from ...geometry import choice
 from ...geometry.tables import RESULTS
 from ...output.markup import tag
 from ..case import Case
-from ..examples import PRESETS, Settings
+from ..examples import PRESETS, Example
 from ..figures.sheets import figure_of
 from ..terms import Planes
 from ..text import cell_name, title
@@ -66,7 +66,7 @@ class CaseWidget(widgets.VBox):
 
     def update(self, **settings: Any) -> None:
         """Change settings, such as `stride=2`. An impossible one raises, and nothing changes."""
-        self._load(Settings.of(self._case).changed(**settings))
+        self._load(Example.of(self._case).changed(**settings))
         self._show_settings()
         self._controls.preset.value = ""
 
@@ -128,12 +128,12 @@ class CaseWidget(widgets.VBox):
     def _publish(self) -> None:
         """Bring the public traits up to date. Their observers in this class then find nothing to do."""
         with self.hold_trait_notifications():
-            self.settings = Settings.of(self._case)._asdict()
+            self.settings = Example.of(self._case)._asdict()
             self.result, self.view, self.cell = (
                 getattr(self._selection, n) for n in ("result", "view", "cell")
             )
 
-    def _load(self, settings: Settings, own: dict[str, np.ndarray] | None = None, **selected: Any) -> None:
+    def _load(self, settings: Example, own: dict[str, np.ndarray] | None = None, **selected: Any) -> None:
         own = self._own if own is None else own
         self._show(settings.case(own, self._case.candidate), own, self._notes, **selected)
 
@@ -153,7 +153,7 @@ class CaseWidget(widgets.VBox):
         self._say(None)
 
     def _show_settings(self) -> None:
-        self._controls.show(Settings.of(self._case))
+        self._controls.show(Example.of(self._case))
 
     def _say(self, message: str | None) -> None:
         self._message.value = tag("span", message, role="alert") if message else ""
@@ -180,9 +180,9 @@ class CaseWidget(widgets.VBox):
 
     @traitlets.validate("settings")
     def _valid_settings(self, proposal: Any) -> dict[str, Any]:
-        if proposal.value != Settings.of(self._case)._asdict():
+        if proposal.value != Example.of(self._case)._asdict():
             self.update(**proposal.value)  # here, so that the trait keeps its value if this raises
-        return Settings.of(self._case)._asdict()
+        return Example.of(self._case)._asdict()
 
     @traitlets.observe("result", "view", "cell")
     def _on_trait(self, change: Any) -> None:
@@ -198,7 +198,7 @@ class CaseWidget(widgets.VBox):
 
     def _on_controls(self) -> None:
         with self._reporting():
-            self._load(Settings.of(self._case).changed(**self._controls.read()))
+            self._load(Example.of(self._case).changed(**self._controls.read()))
 
     def _on_preset(self, name: str) -> None:
         preset = PRESETS[name]
@@ -244,12 +244,12 @@ class CaseWidget(widgets.VBox):
             raise ValueError(
                 f"{cell_name(name, index)} takes a {operand.dtype} number, not {text!r}"
             ) from None
-        self._load(Settings.of(self._case), self._own | {name: operand})
+        self._load(Example.of(self._case), self._own | {name: operand})
 
 
 def _setting(name: str) -> property:
     return property(lambda self: self.settings[name], lambda self, value: self.update(**{name: value}))
 
 
-for _name in Settings._fields:
+for _name in Example._fields:
     setattr(CaseWidget, _name, _setting(_name))

@@ -14,8 +14,6 @@ from .scatters import KernelRows, Phases
 from .scheme import Cost, Scheme, Slab, Tiling
 from .winograd import Winograd
 
-# Beside the public algorithms: the one for a second run, after the first has smeared a NaN or an Inf.
-UNSMEARED = "unsmeared"
 # For all workers together: for blocks, and again for packed weights beyond a few copies of them.
 MEMORY = 24 << 20
 LAUNCH_CYCLES = 15_000  # waking a team takes about 5 microseconds
@@ -63,7 +61,7 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
     schemes += [kind(p, machine) for kind in (AlongRows, AlongPixels) if kind.applies(p, machine)]
     if algorithm == "fastest" and Winograd.applies(p):
         schemes.append(Winograd(p, machine))
-    return [scheme for scheme in schemes if not (algorithm == UNSMEARED and scheme.smears)]
+    return schemes
 
 
 def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:

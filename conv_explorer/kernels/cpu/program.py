@@ -1,8 +1,8 @@
 """Turning the planner's choice into the tables that the driver runs."""
 
+from functools import cached_property
 from itertools import pairwise
 from math import isqrt
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,22 @@ from .tables import Scratch, Tables, round_up
 LONGEST_SUM = 128
 
 
-class Program(NamedTuple):
-    entry: Any  # the driver
-    address: int
-    workers: int
-    scratch_size: int  # for all workers
-    cycles: float
-    tables: Tables
+class Program:
+    """The first of the planner's `choices`, ready to run."""
+
+    def __init__(self, choices: list[Choice]) -> None:
+        self.choices, self.entry, self.tables = choices, driver.entry(), Tables()
+        self.address, self.workers, self.scratch_size = _assemble(choices[0], self.tables)
+
+    @cached_property
+    def unsmeared(self) -> "Program":
+        """For a second run, after this one may have smeared a NaN or an Inf."""
+        return Program([choice for choice in self.choices if not choice.scheme.smears])
 
 
-def assemble(choice: Choice) -> Program:
-    scheme, tables, tiling = choice.scheme, Tables(), tile(choice)
+def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
+    """The address of the header, the count of workers, and the bytes of scratch memory for all of them."""
+    scheme, tiling = choice.scheme, tile(choice)
     p, (source, other) = scheme.problem, scheme.problem.sides
     ranges = _patch_ranges(choice, tiling)
     blocks = max(ceil_div(stop - first, tiling.block) for first, stop in ranges)
@@ -58,7 +63,7 @@ def assemble(choice: Choice) -> Program:
     parts, out_size = len(ranges) if p.correlating else 1, p.weight_bytes
     partial_results = (parts - 1) * out_size
     workers = max(min(choice.workers, (2 * MEMORY + 4 * out_size - partial_results) // scratch_size), 1)
-    program = records.Program(
+    header = records.Header(
         tables.add(np.concatenate(tasks)),
         workers,
         scratch_size,
@@ -71,8 +76,7 @@ def assemble(choice: Choice) -> Program:
         p.item,
         *_movers(p.item, scheme.machine)[1],
     )
-    size = workers * scratch_size + partial_results
-    return Program(driver.entry(), tables.add([program]), workers, size, choice.cycles, tables)
+    return tables.add([header]), workers, workers * scratch_size + partial_results
 
 
 def _stage(
@@ -107,7 +111,7 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
 
 @compiled_once
 def _movers(item: int, machine: Machine) -> tuple[Tables, list[int]]:
-    """The last fields of a Program, and the tables that keep them alive."""
+    """The last fields of a Header, and the tables that keep them alive."""
     tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item
     widths = [width for width in (16, 8, 4, 2) if part <= width <= lanes]
     copies = [records.Mover(movers.copy(item, width), width, 1) for width in (*widths, 1)]

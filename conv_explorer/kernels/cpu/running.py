@@ -1,8 +1,4 @@
-"""Running a program on operands that are known by their addresses.
-
-`addresses` are those of the bias or 0, the two operands and the result. The caller keeps them alive. A run
-says whether it is *poisoned*: it may have smeared a NaN or an Inf, and must be redone as `UNSMEARED`.
-"""
+"""Running a program on operands that are known by their addresses, which the caller keeps alive."""
 
 import ctypes
 
@@ -13,37 +9,47 @@ from .tables import round_up
 from .threads import launch
 from .workspace import workspace
 
-Addresses = tuple[int, int, int, int]
+Addresses = tuple[int, int, int, int]  # of the bias or 0, the two operands and the result
 
 _Frame = ctypes.c_int64 * len(Frame._fields)
 
 
-def run_one(program: Program, addresses: Addresses, team: int | None) -> bool:
+def run_one(program: Program, addresses: Addresses, team: int | None) -> None:
+    """`team` is the size of torch's team of threads, if the call comes from torch."""
     scratch = workspace(program.scratch_size)
     frame = _Frame(0, 0, 0, 0, 0, 0, program.address, scratch.address, *addresses)
-    launch(program.entry, frame, program.workers, team)
-    return frame[POISONED] > 0
+    if program.workers == 1:
+        program.entry.ctypes(ctypes.addressof(frame))
+    else:
+        launch(program.entry.address, ctypes.addressof(frame), program.workers, team)
+    if frame[POISONED]:
+        run_one(program.unsmeared, addresses, team)
 
 
 def fit_together(scratch_size: int, other_size: int) -> bool:
     return scratch_size + other_size <= 2 * MEMORY
 
 
-def run_both(
-    programs: tuple[Program, Program], addresses: tuple[Addresses, Addresses], team: int
-) -> tuple[bool, bool]:
+def run_both(programs: tuple[Program, ...], addresses: tuple[Addresses, ...], team: int) -> None:
     """Two programs side by side, such as the two gradients. The bits are those of `run_one`.
 
     A thread that stays with one program packs its weights just once, and no thread waits between the two.
     """
     one, other = programs
-    offset = round_up(one.scratch_size, 4096)
     if not fit_together(one.scratch_size, other.scratch_size):
-        return run_one(one, addresses[0], team), run_one(other, addresses[1], team)
+        run_one(one, addresses[0], team)
+        run_one(other, addresses[1], team)
+        return
+    offset = round_up(one.scratch_size, 4096)
     scratch = workspace(offset + other.scratch_size)
     partner = _Frame(0, 0, 0, 0, 0, 0, other.address, scratch.address + offset, *addresses[1])
     frame = _Frame(0, 0, 0, 0, 0, ctypes.addressof(partner), one.address, scratch.address, *addresses[0])
-    worthwhile = min(one.cycles, other.cycles) > LAUNCH_CYCLES
+    worthwhile = min(one.choices[0].cycles, other.choices[0].cycles) > LAUNCH_CYCLES
     workers = min(one.workers + other.workers, team) if worthwhile else max(one.workers, other.workers)
-    launch(one.entry, frame, workers, team)
-    return frame[POISONED] > 0, partner[POISONED] > 0
+    if workers == 1:
+        one.entry.ctypes(ctypes.addressof(frame))
+    else:
+        launch(one.entry.address, ctypes.addressof(frame), workers, team)
+    for program, where, counters in zip(programs, addresses, (frame, partner), strict=True):
+        if counters[POISONED]:
+            run_one(program.unsmeared, where, team)

@@ -27,7 +27,7 @@ def add_up(y: np.ndarray, totals: np.ndarray) -> None:
 _add_up = cached_jit(add_up, "cpu", fastmath={"reassoc"})
 
 
-def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
+def channel_sum(y: np.ndarray, out: np.ndarray) -> None:
     batch, channels = y.shape[:2]
     totals = np.zeros(channels)
     pixels = y.transpose(0, 2, 3, 1)

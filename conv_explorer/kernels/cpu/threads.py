@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numba
 
@@ -57,19 +56,14 @@ def _openmp(library: str) -> Callable[..., None] | None:
     return parallel
 
 
-def launch(entry: Any, frame: Any, workers: int, team: int | None) -> None:
-    """Call the cfunc `entry(frame)` on at least one thread and at best `workers`, and wait.
+def launch(entry: int, frame: int, workers: int, team: int | None) -> None:
+    """Call the native function `entry(frame)` on at least one thread and at best `workers`, and wait.
 
     `entry` must share out its work by itself, and return at once on any thread beyond `workers`.
-    `team` is the size of torch's team, if the call comes from torch.
     """
-    address = ctypes.addressof(frame)
-    if workers == 1:
-        entry.ctypes(address)
-        return
     host = sys.modules.get("torch._C")
     parallel = _openmp(host.__file__) if team and host and not _forked else None
     if parallel:
-        parallel(entry.address, address, team, 0)  # a smaller team would make libgomp end threads
+        parallel(entry, frame, team, 0)  # a smaller team would make libgomp end threads
     else:
-        fork_and_join(entry.address, address, workers)
+        fork_and_join(entry, frame, workers)

@@ -46,7 +46,6 @@ def run(
     geometry: Geometry,
     bias: np.ndarray | None = None,
     algorithm: str = "auto",
-    threads: int | None = None,
 ) -> None:
     """Besides the public algorithms, which are all direct here, `"simple"` names the first rung."""
     memory, primitives = load()
@@ -57,7 +56,7 @@ def run(
         primitives.run(queue, primitive, *operands, result, geometry, biases, algorithm)
 
 
-def channel_sum(y: np.ndarray, out: np.ndarray, threads: int | None = None) -> None:
+def channel_sum(y: np.ndarray, out: np.ndarray) -> None:
     memory, primitives = load()
     queue = memory.queue()
     with memory.downloading(queue, out) as result:

@@ -30,9 +30,7 @@ def dense(shape: Shape, channels_last: bool = False) -> Layout:
     >>> dense((2, 3, 4, 5), channels_last=True).strides
     (60, 1, 15, 3)
     """
-    if channels_last:
-        return Layout(shape, dense_strides(shape, channels_last))
-    return Layout(shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    return Layout(shape, dense_strides(shape, channels_last))
 
 
 class View(NamedTuple):

@@ -1,15 +1,17 @@
 """The report of `graph`."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...output.files import replacing
 from ...output.markup import Markup, tag
+from ...output.report import Block, Custom, Paragraph, Report
 from ..nodes import Edge, Vertex
 from . import drawing as autograd_graph
 
 
-class Graph:
+class Graph(Report):
     """An autograd graph: a picture in Jupyter, and a list as text.
 
     Attributes:
@@ -35,11 +37,11 @@ class Graph:
         with replacing(path) as file:
             file.write((self.svg() if suffix == ".svg" else page + self._repr_html_()).encode())
 
-    def _repr_html_(self) -> str:
-        notes = [tag("p", note) for note in self.notes]
-        return tag("div", Markup(self.svg()), notes, style="overflow-x: auto")
+    def _blocks(self) -> Iterator[Block]:
+        yield Custom(self._listing, lambda: tag("div", Markup(self.svg())))
+        yield from map(Paragraph, self.notes)
 
-    def __repr__(self) -> str:
+    def _listing(self) -> str:
         lines = []
         for i, vertex in enumerate(self._vertices):
             lines.append(f"[{i}] {vertex.name}  {vertex.detail}".rstrip())
@@ -49,4 +51,4 @@ class Graph:
                 if edge.source == i:
                     target = self._vertices[edge.target]
                     lines.append("      " + f"{edge.label} → [{edge.target}] {target.name}".lstrip())
-        return "\n".join([*lines, *self.notes])
+        return "\n".join(lines)

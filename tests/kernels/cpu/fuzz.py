@@ -95,6 +95,15 @@ def random_operand(rng, values, shape, order, dtype, spoilt):
     return np.broadcast_to(array[:, :1, :, :1], shape) if rng.random() < 0.03 else array
 
 
+def run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads):
+    shapes, strides = (first.shape, second.shape), (first.strides, second.strides, out.strides)
+    bias_stride = None if bias is None else bias.strides[0]
+    program = cpu.program_for(
+        primitive, out.itemsize, shapes, strides, geometry, bias_stride, algorithm, threads
+    )
+    cpu.run_one(program, [0 if a is None else a.ctypes.data for a in (bias, first, second, out)], None)
+
+
 def meets_padding(primitive, first, second, out, geometry):
     """The cells in whose window a NaN or an Inf lies on the padding of x. They may be NaN, as in torch."""
     if primitive == "scatter":
@@ -119,7 +128,7 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             slab, sites = rng.choice(choice.scheme.slabs()), rng.choice((1, 2, 5, 13, 40, 300))
             choice = choice._replace(slab=slab, sites=sites, splits=rng.choice((1, 2, 3, 5)), workers=threads)
         chosen.append(choice)
-        return [choice]
+        return [choice, rng.choice([c for c in found if not c.scheme.smears])]
 
     def any_l3():
         """With a last cache of no size, any result that can be is written past the caches."""
@@ -132,9 +141,7 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
         return Workspace(buffer.ctypes.data + start, size, buffer)
 
     with (
-        mock.patch.multiple(
-            cpu, choices=choose_at_random, machine=any_l3, program_for=cpu.program_for.__wrapped__
-        ),
+        mock.patch.multiple(cpu, choices=choose_at_random, machine=any_l3),
         mock.patch.object(depthwise, "FEWEST_PRODUCTS"),
         mock.patch.object(Machine, "cached", property(lambda _: rng.choice((0, 4 << 20)))),
         mock.patch.object(running, "workspace", guarded_workspace),
@@ -183,11 +190,11 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             reference.run(primitive, first, second, expected, geometry, bias)
             chosen.clear(), buffers.clear()
             algorithm = "fastest" if winograd else rng.choice(("auto", "direct"))
-            cpu.run(primitive, first, second, out, geometry, bias, algorithm, rng.choice((1, 1, 1, 2, 3)))
+            run_kernel(primitive, first, second, out, geometry, bias, algorithm, rng.choice((1, 1, 1, 2, 3)))
 
             name = chosen[0].scheme.name.split(" F(")[0]
             case = (primitive, dtype, geometry, shapes, first.strides, second.strides, name, chosen[0][1:])
-            assert len(chosen) <= 1 + any(spoilt), f"a NaN came from outside the operands: {case}"
+            assert len(buffers) <= 1 + any(spoilt), f"a NaN came from outside the operands: {case}"
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=9)
             tolerance = scale * {"float32": 1e-5, "float64": 1e-12}[dtype] if name == "Winograd" else 0
             right = np.isclose(out, expected, rtol=0, atol=tolerance, equal_nan=True)
@@ -197,7 +204,9 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             assert (around[:GUARD] == MARK).all() and (around[-GUARD:] == MARK).all(), (
                 f"wrote outside out: {case}"
             )
-            assert all((guard == 0xFF).all() for guard in buffers[0]), f"wrote outside scratch: {case}"
+            assert all((guard == 0xFF).all() for guards in buffers for guard in guards), (
+                f"wrote outside scratch: {case}"
+            )
             assert all(map(partial(np.array_equal, equal_nan=True), (first, second), before)), case
             seen[name, primitive] += 1
     return seen

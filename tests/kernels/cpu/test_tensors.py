@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import conv_explorer as ce
-from conv_explorer.autograd import cpu as by_address
 from conv_explorer.kernels import cpu
 from conv_explorer.kernels.cpu import running
 from conv_explorer.kernels.cpu.workspace import Workspace
+from conv_explorer.operators import host
 from tests.cases import Case
 from tests.oracle import assert_results, make_operands, our_results, torch_results
 
@@ -81,11 +81,10 @@ def test_a_nan_in_either_gradient_or_in_both_is_not_smeared(name, operand):
 @pytest.mark.parametrize("name", ["1x1", "1x1, channels_last", "large depthwise, channels_last"])
 def test_a_result_written_past_the_caches_is_right(name, threads, monkeypatch):
     case, small_cache, chosen = CASES[name], cpu.machine()._replace(l3=0), []
-    assemble = cpu.assemble
-    monkeypatch.setattr(cpu, "assemble", lambda choice: chosen.append(choice) or assemble(choice))
+    program = cpu.Program
+    monkeypatch.setattr(cpu, "Program", lambda choices: chosen.append(choices[0]) or program(choices))
     monkeypatch.setattr(cpu, "machine", lambda: small_cache)
-    monkeypatch.setattr(cpu, "program_for", cpu.program_for.__wrapped__)
-    monkeypatch.setattr(by_address, "_prepare", by_address._prepare.__wrapped__)
+    monkeypatch.setattr(host, "prepare", host.prepare.__wrapped__)
     tensors = as_tensors(make_operands(case, "float32"))
     assert_results(case, tensors, by_autograd(case, tensors))
     assert any(choice.scheme.streaming for choice in chosen)

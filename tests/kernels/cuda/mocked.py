@@ -31,7 +31,7 @@ class OnSecondGpu(torch.Tensor):
 @pytest.fixture
 def tensors(monkeypatch):
     """Our module for CUDA tensors, with a torch whose current stream on device `i` is `100 + i`."""
-    from conv_explorer.autograd import cuda
+    from conv_explorer.operators import cuda_tensors as cuda
 
     selected, allocated = [], []
 

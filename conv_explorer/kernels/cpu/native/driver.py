@@ -25,7 +25,7 @@ from .records import (
     TAKEN,
     Band,
     Frame,
-    Program,
+    Header,
     Side,
     Span,
     Stage,
@@ -218,7 +218,7 @@ def part(frame: int, program: Any, index: int) -> int:
 @step
 def take_tasks(frame: int) -> None:
     """Take tasks until none is left. Which thread runs a task makes no difference to the result."""
-    program = record(Program, record(Frame, frame, 0).program, 0)
+    program = record(Header, record(Frame, frame, 0).program, 0)
     worker = add_atomically(frame, ARRIVED, 1)
     if worker >= program.workers:
         return

@@ -159,7 +159,7 @@ class Mover(NamedTuple):
     b_block: int
 
 
-class Program(NamedTuple):
+class Header(NamedTuple):
     tasks: int
     workers: int
     scratch_size: int  # per worker

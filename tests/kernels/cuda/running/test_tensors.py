@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 
 import conv_explorer as ce
-from conv_explorer.autograd import cuda as on_tensors
 from conv_explorer.geometry import resolve
 from conv_explorer.kernels.cuda.availability import status
+from conv_explorer.operators import cuda_tensors as on_tensors
 from tests.cases import Case
 from tests.oracle import assert_results, make_operands, our_results
 

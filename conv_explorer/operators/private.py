@@ -1,10 +1,10 @@
-"""The private names of torch that `autograd` and `diagnosis` need, behind names that say their purpose."""
+"""The private names of torch that the operators on tensors need, behind names that say their purpose."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -13,17 +13,31 @@ from torch.compiler import is_dynamo_compiling
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 
-def _find(path: str) -> Any:
+class MissingName(ImportError, RuntimeError):
+    """This torch lacks a private name that one feature needs."""
+
+
+def _find(path: str, substitute: Any = None) -> Any:
+    """A missing name gives `substitute`, or else a function that raises: the other features go on."""
+
+    def missing(*_: Any, **__: Any) -> NoReturn:
+        raise MissingName(
+            f"this needs torch.{path}, which torch {torch.__version__} does not have; "
+            "upgrade conv_explorer, or install one of the versions of torch that its manual lists"
+        )
+
     try:
         return reduce(getattr, path.split("."), torch)
     except AttributeError:
-        raise ImportError(
-            f"conv_explorer needs torch.{path}, which torch {torch.__version__} does not have; "
-            "upgrade conv_explorer, or install one of the versions of torch that its manual lists"
-        ) from None
+        return missing if substitute is None else substitute
 
 
-is_autocasting = _find("_C._is_any_autocast_enabled")
+def _perhaps() -> bool:
+    """In place of a question whose "yes" only rules out a shortcut."""
+    return True
+
+
+is_autocasting = _find("_C._is_any_autocast_enabled", _perhaps)
 is_transforming = _find("_C._are_functorch_transforms_active")
 is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
@@ -31,24 +45,24 @@ to_dlpack = _find("_C._to_dlpack_versioned")
 one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
 flatten, unflatten = _find("utils._pytree.tree_flatten"), _find("utils._pytree.tree_unflatten")
 
-_SingleLevelFunction: Any = _find("autograd.function._SingleLevelFunction")
+_SingleLevelFunction: Any = _find("autograd.function._SingleLevelFunction", torch.autograd.Function)
 _will_run = _find("_C._will_engine_execute_node")
 _AFTER_AUTOGRAD = _find("_C._after_autograd_keyset")
 _below_autograd = _find("_C._AutoDispatchBelowAutograd")
 _keys_of = _find("_C._dispatch_keys")
 _keys_of_thread = _find("_C._dispatch_tls_local_include_set")
-_has_function_mode = _find("_C._is_torch_function_mode_enabled")
-_is_profiling = _find("_C._autograd._profiler_enabled")
+_has_function_mode = _find("_C._is_torch_function_mode_enabled", _perhaps)
+_is_profiling = _find("_C._autograd._profiler_enabled", _perhaps)
 _functorch = _find("_C._functorch")
-_frames = _find("_C._dynamo.eval_frame")
-_find("autograd.forward_ad._current_level")
 
 # The dispatch keys at which our operators do nothing but record a gradient and run a kernel.
 _PLAIN_KEYS = "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
-_OTHER_KEYS = ~reduce(
-    or_,
-    (_find("_C.DispatchKeySet")(_find(f"_C.DispatchKey.{key}")).raw_repr() for key in _PLAIN_KEYS.split()),
-)
+try:
+    _sets = (_find("_C.DispatchKeySet")(_find(f"_C.DispatchKey.{key}")) for key in _PLAIN_KEYS.split())
+    _OTHER_KEYS = ~reduce(or_, (keys.raw_repr() for keys in _sets))
+    _keys_of_thread(), _keys_of(torch.empty(0, device="meta")), forward_ad._current_level
+except (MissingName, AttributeError, TypeError):
+    _has_function_mode = _perhaps  # every call then goes through the dispatcher
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -66,7 +80,7 @@ def is_plain(*tensors: torch.Tensor | None) -> bool:
             if type(tensor) not in PLAIN_TYPES:
                 return False
             keys |= _keys_of(tensor).raw_repr()
-    return not keys & _OTHER_KEYS and not is_forward_mode()
+    return not keys & _OTHER_KEYS and forward_ad._current_level < 0
 
 
 def is_forward_mode() -> bool:
@@ -140,8 +154,12 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., torch.T
 
 def never_compiled(function: AnyFunction) -> AnyFunction:
     """`torch.compiler.disable`, without the seconds that importing the compiler takes."""
-    skip = _frames._FrameAction.SKIP
-    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    try:
+        frames = _find("_C._dynamo.eval_frame")
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError:
+        return torch.compiler.disable(function)
     return function
 
 

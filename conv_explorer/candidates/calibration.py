@@ -1,25 +1,21 @@
 """Finding out how a candidate wants to be called: in which dtype, and with pairs or with ints."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from ..candidates.candidate import PAIRS, Candidate
-from ..candidates.cases import SeededCase
-from ..candidates.outcomes import Absent
-from .cases.sketches import EVERYDAY
-from .cases.space import Space
+from .candidate import PAIRS, Candidate
+from .cases import SeededCase
+from .outcomes import Absent
 from .trials import TOLERANCES, Subject, Trial
 
 _REFUSALS = ("TypeError", "AssertionError")
 
 
-def calibrated(candidate: Candidate, space: Space, dtype: str | None) -> Candidate:
-    """float64 and pairs, as torch takes them, unless another way gets further on everyday cases."""
-    cases = list(replace(space, square=frozenset(PAIRS)).cases(EVERYDAY, random.Random(0)))
+def calibrated(candidate: Candidate, cases: Sequence[SeededCase], dtype: str | None) -> Candidate:
+    """float64 and pairs, as torch takes them, unless another way gets further on these cases."""
     cases = [case for i, case in enumerate(cases) if i == 0 or case.cost < 10**8]
     dtypes = (
         [dtype]

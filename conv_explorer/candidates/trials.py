@@ -5,42 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-from ..candidates.candidate import Candidate
-from ..candidates.cases import Operands, SeededCase
-from ..candidates.outcomes import Absent, Outcome
+from .. import oracle as judging
+from .candidate import Candidate
+from .cases import Operands, SeededCase
+from .outcomes import Absent, Outcome
 
-# Largest error, relative to the result's scale. Each lies well above what an FFT or Winograd's
-# algorithm leaves in that precision, and well below one missing term.
-TOLERANCES = {"float64": 1e-10, "float32": 5e-5, "float16": 5e-3, "bfloat16": 4e-2}
-# torch unfolds the windows of a whole batch at once, so a batch with more cells in them goes in parts.
-LARGEST_PART = 2**24
-
-
-def torch_forward(
-    case: SeededCase, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
-) -> torch.Tensor:
-    settings = case.settings
-    if mode := settings.pop("padding_mode", None):
-        rows, cols = case.conv.padding
-        input, settings["padding"] = F.pad(input, (*cols, *rows), mode), 0
-    return getattr(F, case.op)(input, weight, bias, **settings)
-
-
-@torch.inference_mode(False)
-@torch.enable_grad()
-def torch_results(case: SeededCase, operands: Operands) -> dict[str, np.ndarray]:
-    leaves = {name: torch.from_numpy(values) for name, values in operands.items()}
-    grad_output = leaves.pop("grad_output")
-    parameters = {name: leaf.requires_grad_() for name, leaf in leaves.items()}
-    input = parameters.pop("input")
-    samples = max(1, LARGEST_PART * len(input) // case.conv.unfolded) if case.conv.batched else len(input)
-    output = torch.cat([torch_forward(case, part, **parameters) for part in input.split(samples)])
-    gradients = torch.autograd.grad(output, list(leaves.values()), grad_output)
-    named = {f"grad_{name}": gradient.numpy() for name, gradient in zip(leaves, gradients, strict=True)}
-    return {"output": output.detach().numpy()} | named
+TOLERANCES = judging.TOLERANCES["candidates"]
 
 
 @dataclass(frozen=True)
@@ -56,17 +27,16 @@ class Trial:
     frozen: Collection[str] = ()
 
     @cached_property
-    def expected(self) -> dict[str, np.ndarray]:
-        return torch_results(self.case, self.operands)
+    def oracle(self) -> judging.Oracle:
+        return judging.Oracle(self.case.conv, self.operands, together=True)
 
-    @cached_property
-    def _scales(self) -> dict[str, float]:
-        squares = torch_results(self.case, {name: values**2 for name, values in self.operands.items()})
-        return {r: max(np.abs(self.expected[r]).max(), np.sqrt(squares[r].max()), 1.0) for r in squares}
+    @property
+    def expected(self) -> dict[str, np.ndarray]:
+        self.oracle.expected("output")
+        return self.oracle.results
 
     def scale(self, result: str) -> float:
-        """The size of the result, or of its terms where they cancel, or of one term where it has none."""
-        return self._scales[result]
+        return self.oracle.scale(result)
 
     def limit(self, result: str) -> float:
         return TOLERANCES[self.precision] * self.scale(result)
@@ -81,8 +51,9 @@ class Trial:
         return self.outcome.results[result] - self.expected[result]
 
     def wrong_cells(self, result: str) -> np.ndarray:
-        errors = self.errors(result)
-        return ~np.isfinite(errors) if result in self.surrogate else ~(np.abs(errors) <= self.limit(result))
+        if result in self.surrogate:
+            return ~np.isfinite(self.errors(result))
+        return self.oracle.judge(result, np.asarray(self.values(result)), TOLERANCES[self.precision])[0]
 
     @cached_property
     def verdicts(self) -> dict[str, str]:
