@@ -3,11 +3,12 @@
 The settings are those of the forward call. On tensors, the results are differentiable.
 """
 
+import sys
 from collections.abc import Sequence
 
 from .functional import Operand
 from .geometry import Setting
-from .operators.calls import compute, hand_over, host_of, stand_ins
+from .operators.calls import compute, hand_over, host_of, stand_ins, traces_numpy
 from .operators.tasks import parse_options
 
 __all__ = ["bias", "conv2d_input", "conv2d_weight", "conv_transpose2d_input", "conv_transpose2d_weight"]
@@ -124,6 +125,8 @@ def bias(grad_output: Operand, *, backend: str = "auto") -> Operand:
     """
     if stand_ins(grad_output):
         return hand_over(bias, grad_output, backend=backend)
+    if traces_numpy(grad_output):
+        return sys.modules["torch"].compiler.disable(bias)(grad_output, backend=backend)
     host = host_of(grad_output=grad_output)
     if len(grad_output.shape) not in (3, 4):
         raise RuntimeError(

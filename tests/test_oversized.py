@@ -10,12 +10,10 @@ import torch.nn.functional as F
 
 import conv_explorer as ce
 from conv_explorer import oracle
-from conv_explorer.candidates import trials
-from conv_explorer.candidates.cases import SeededCase as Case
 from conv_explorer.checking.cases.space import Space, parse_choices
 from conv_explorer.cli import main
 from conv_explorer.explorer import bounds, terms
-from conv_explorer.explorer.examples import Settings
+from conv_explorer.explorer.examples import Example
 from conv_explorer.geometry import resolve
 from conv_explorer.geometry.tables import RESULTS
 
@@ -136,17 +134,10 @@ def test_a_corner_with_too_many_terms_is_refused(monkeypatch):
 )
 def test_the_oracle_gives_the_same_in_bands(settings, band, monkeypatch):
     sizes = {"input_size": (12, 7), "kernel_size": (4, 3), "batch": 2, "in_channels": 4, "out_channels": 6}
-    case = Settings().changed(**sizes, groups=2, bias=True, **settings).case({})
-    monkeypatch.setattr(oracle, "LARGEST_BAND", band)
+    case = Example().changed(**sizes, groups=2, bias=True, **settings).case({})
+    monkeypatch.setattr(oracle, "LARGEST_PART", band)
     for result in RESULTS:
         np.testing.assert_array_equal(case.autograd(result), case.kernel(result))
-
-
-def test_the_checks_oracle_gives_the_same_in_parts(monkeypatch):
-    case = Case("conv2d", (3, 2, 5, 4), (3, 2, 3, 2), bias=True, integers=True)
-    whole = trials.torch_results(case, case.operands())
-    monkeypatch.setattr(trials, "LARGEST_PART", 1)
-    np.testing.assert_equal(trials.torch_results(case, case.operands()), whole)
 
 
 @pytest.mark.parametrize(

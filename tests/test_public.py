@@ -7,6 +7,8 @@ import argparse
 import inspect
 import json
 import pkgutil
+import re
+from collections import Counter
 from importlib import import_module
 
 import pytest
@@ -86,3 +88,9 @@ def test_a_released_command_takes_the_flags_that_it_took(command):
     for name, (count, default, choices) in RELEASED["commands"][command].items():
         assert now[name][:2] == [count, default], name
         assert not now[name][2] or set(now[name][2]) >= set(choices) != set(), name
+
+
+def test_no_class_name_means_two_things():
+    sources = (path.read_text("utf-8") for path in (ROOT / "conv_explorer").rglob("*.py"))
+    counts = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .case import MISMATCH, UNDECIDED, Comparison
-from .terms import Frame, Roles
+from .terms import Border, Roles
 
 FILLER = -1  # in `Panel.ids`: a cell that is no cell of the tensor
 # The most cells of an array that a view builds, and of one of its sides. A browser draws that at once.
@@ -42,7 +42,7 @@ class Panel:
     tensor: str  # the operand or result that the cells belong to
     ids: np.ndarray | None = None  # each cell's flat index in the tensor; None if this is the tensor
     filler: str = ""  # what a FILLER or a padding cell is; a legend shows the part before a colon
-    frames: tuple[Frame, Frame] | None = None  # the padding to draw around the plane
+    frames: tuple[Border, Border] | None = None  # the padding to draw around the plane
     notes: list[Note] = field(default_factory=list)
     marks: np.ndarray | None = None  # as in `Comparison`
     tiles: tuple[int, int] = (0, 0)  # of a matrix: a line is drawn after so many rows, and columns

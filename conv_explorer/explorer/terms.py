@@ -109,20 +109,20 @@ def _group_sizes(conv: Convolution) -> tuple[int, int]:
     return conv.weight_shape[0] // conv.geometry.groups, conv.weight_shape[1]
 
 
-class Frame(NamedTuple):
+class Border(NamedTuple):
     """One axis of x with its padding: `sources[before + p]` is the cell that position `p` holds."""
 
     before: int
     sources: np.ndarray
 
 
-def frame_of(conv: Convolution, axis: int) -> Frame:
+def frame_of(conv: Convolution, axis: int) -> Border:
     """The padding holds `PADDING`, or under a padding mode the position that it copies."""
     before, after = conv.padding[axis]
     if conv.padding_mode != "zeros":
-        return Frame(before, np.array(conv.border(axis)))
+        return Border(before, np.array(conv.border(axis)))
     inner = np.arange(conv.geometry[axis].x_size)  # type: ignore[union-attr]
-    return Frame(before, np.pad(inner, (before, after), constant_values=PADDING))
+    return Border(before, np.pad(inner, (before, after), constant_values=PADDING))
 
 
 def axis_meetings(axis: Axis) -> np.ndarray:

@@ -23,7 +23,7 @@ class Sides(NamedTuple):
     result: str
 
 
-class Step(NamedTuple):
+class Formula(NamedTuple):
     """A primitive and the names of its two operands."""
 
     primitive: str
@@ -40,23 +40,23 @@ PRIMITIVES = {
 # The results of each operator. grad_bias, the sum of grad_output per channel, needs no primitive.
 OPERATORS = {
     "conv2d": {
-        "output": Step("gather", "input", "weight"),
-        "grad_input": Step("scatter", "grad_output", "weight"),
-        "grad_weight": Step("correlate", "input", "grad_output"),
+        "output": Formula("gather", "input", "weight"),
+        "grad_input": Formula("scatter", "grad_output", "weight"),
+        "grad_weight": Formula("correlate", "input", "grad_output"),
     },
     "conv_transpose2d": {
-        "output": Step("scatter", "input", "weight"),
-        "grad_input": Step("gather", "grad_output", "weight"),
-        "grad_weight": Step("correlate", "grad_output", "input"),
+        "output": Formula("scatter", "input", "weight"),
+        "grad_input": Formula("gather", "grad_output", "weight"),
+        "grad_weight": Formula("correlate", "grad_output", "input"),
     },
 }
 
 # The gradients of `primitive(first, second)` for its first and for its second operand. They are
 # primitives again, which gives every higher order.
 DERIVATIVES = {
-    "gather": (Step("scatter", "cotangent", "second"), Step("correlate", "first", "cotangent")),
-    "scatter": (Step("gather", "cotangent", "second"), Step("correlate", "cotangent", "first")),
-    "correlate": (Step("scatter", "second", "cotangent"), Step("gather", "first", "cotangent")),
+    "gather": (Formula("scatter", "cotangent", "second"), Formula("correlate", "first", "cotangent")),
+    "scatter": (Formula("gather", "cotangent", "second"), Formula("correlate", "cotangent", "first")),
+    "correlate": (Formula("scatter", "second", "cotangent"), Formula("gather", "first", "cotangent")),
 }
 
 RESULTS = ("output", "grad_input", "grad_weight", "grad_bias")

@@ -56,13 +56,10 @@ def compute(
     """
     *settings, backend, algorithm = arguments
     operands = {name: value for name, value in given.items() if not name.endswith("_size")}
+    if traces_numpy(*operands.values()):
+        return sys.modules["torch"].compiler.disable(compute)(function, op, result, given, arguments, **more)
     try:
         host = host_of(**operands)
-        if host is ARRAYS and "torch._dynamo" in sys.modules and _is_compiling():
-            # The compiler would trace NumPy's code, pointers and all.
-            return sys.modules["torch"].compiler.disable(compute)(
-                function, op, result, given, arguments, **more
-            )
         sizes = [
             given[name].shape if name in given else shape(f"{name}_size", given[f"{name}_size"])
             for name in ("input", "weight")
@@ -155,6 +152,15 @@ def stand_ins(*arguments: Any) -> list[Any]:
 def hand_over(function: Any, *arguments: Any, **keywords: Any) -> Any:
     takers = stand_ins(*arguments, *keywords.values())
     return sys.modules["torch"].overrides.handle_torch_function(function, takers, *arguments, **keywords)
+
+
+def traces_numpy(*operands: Any) -> bool:
+    """Whether `torch.compile` is about to trace our NumPy code, pointers and all."""
+    return (
+        "torch._dynamo" in sys.modules
+        and _is_compiling()
+        and any(isinstance(a, np.ndarray) for a in operands)
+    )
 
 
 def _is_compiling() -> bool:

@@ -105,7 +105,7 @@ def _pass(primitive: str, program: Any) -> Pass:
     scheme = best.scheme
     details = (
         f"{program.workers} thread{'s' * (program.workers > 1)}; {scheme.lanes}-lane vectors; "
-        f"slabs of {best.slab.groups} x {best.slab.width} channels; "
+        f"slabs of {best.slab.groups} x {best.slab.channels} channels; "
         f"blocks of {best.sites * scheme.pixels(False)} pixels; "
         f"{program.scratch_size / 1e6:.2f} MB of scratch"
     )

@@ -32,13 +32,13 @@ _RANKS = (2, 1, 4, 3, 5)
 _SIDE = 2
 
 
-class Example(NamedTuple):
+class Sample(NamedTuple):
     call: str
     differentiable: bool
     nodes: list[Node]  # in the order of the forward
 
 
-def run(name: str) -> Example | None:
+def run(name: str) -> Sample | None:
     """Call an overload on small made-up arguments. `None` if none of those tried fit it."""
     base, _, overload = name.partition(".")
     operator = getattr(getattr(torch.ops.aten, base, None), overload or "default", None)
@@ -57,7 +57,7 @@ def run(name: str) -> Example | None:
             continue
         recorded = list(nodes.walk(call.roots, stop=call.entrances))
         text = ", ".join(f"{key}={_show(value, {})}" for key, value in arguments.items())
-        return Example(f"{base}({text})", bool(call.outputs), sorted(recorded, key=private.sequence_number))
+        return Sample(f"{base}({text})", bool(call.outputs), sorted(recorded, key=private.sequence_number))
     return None
 
 

@@ -12,8 +12,8 @@ from ...geometry import ceil_div
 from ..cache import compiled_once
 from .machine import Machine
 from .native import along_pixels, along_rows
-from .native.bands import Layout, Pattern
-from .native.records import Band, Packing, Product, Stage, Transform
+from .native.bands import BandLayout, Pattern
+from .native.records import Band, Multiplication, Packing, Stage, Transform
 from .patches import Walk
 from .problem import Problem
 from .scatters import phase_taps, phase_window
@@ -137,8 +137,8 @@ class Depthwise(Scheme):
         )
         reach = (self.steps * cols.x_step + cols.reads[-1]) * p.x.col + columns.size * p.item
         zeros = _zeros(reach.bit_length()).ctypes.data
-        layout = Layout(p.x.row, p.y.row, self.steps, x_mask, y_mask, zeros, p.x.col)
-        product = Product(
+        layout = BandLayout(p.x.row, p.y.row, self.steps, x_mask, y_mask, zeros, p.x.col)
+        product = Multiplication(
             leaf=leaf(p.item, self.lanes, rows=rows, cols=cols),
             tile_rows=1,
             short_leaf=0,
@@ -146,9 +146,9 @@ class Depthwise(Scheme):
             panels=panels,
             taps=tables.add([0]),
             weight_rows=tables.add([layout]),
-            depth=tiling.block,
+            terms_per_call=tiling.block,
             adding=p.bias is not None,
-            width=max(LONGEST_SUM // (self.steps * rows.y_step), 1) * rows.y_step,
+            lanes=max(LONGEST_SUM // (self.steps * rows.y_step), 1) * rows.y_step,
         )
         x, y = (
             self.side(strides, None, slab.groups, 1, tiling, tables, scratch)._replace(

@@ -14,10 +14,10 @@ from math import prod
 from typing import NamedTuple
 
 from .machine import LINE, Machine
-from .native.records import Packing, Product, Side, Stage
+from .native.records import Multiplication, Packing, Side, Stage
 from .patches import walk
 from .problem import Problem, Strides
-from .scheme import DEPTH, PARTIAL_SUM, Cost, Panels, Pixel, Scheme, Slab, Tiling
+from .scheme import PARTIAL_SUM, TILE_SUM, Cost, Panels, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
 
@@ -54,17 +54,19 @@ class Direct(Scheme):
         )
         self.tap_counts = [problem.taps]  # of each Taps
         super().__init__(
-            problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.width))
+            problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.vector_channels))
         )
 
     def along(self, problem: Problem, slab: Slab) -> int:
         """The length of the axis along which vectors run."""
-        return slab.groups if self.lanewise else slab.width
+        return slab.groups if self.lanewise else slab.channels
 
     def slabs(self) -> list[Slab]:
         p = self.problem
         if self.lanewise:
-            return [Slab(groups, p.width) for groups in self.group_counts(max(p.c, p.m), self.lanes)]
+            return [
+                Slab(groups, p.vector_channels) for groups in self.group_counts(max(p.c, p.m), self.lanes)
+            ]
         return super().slabs()
 
     def layouts(self, slab: Slab) -> list[Pixel | None]:
@@ -74,8 +76,8 @@ class Direct(Scheme):
         return [
             None
             if self.usable(source, whole or not self.lanewise)
-            else self.pixel(slab.groups, p.depth, False),
-            None if self.usable(other, whole) else self.pixel(slab.groups, slab.width, True),
+            else self.pixel(slab.groups, p.source_channels, False),
+            None if self.usable(other, whole) else self.pixel(slab.groups, slab.channels, True),
         ]
 
     def usable(self, strides: Strides, whole_vectors: bool) -> bool:
@@ -94,31 +96,35 @@ class Direct(Scheme):
 
     def writes_lines(self) -> bool:
         p = self.problem
-        in_lines = self.along(p, Slab(p.groups, p.width)) * p.item % LINE == 0
-        return in_lines and max(self.tap_counts) * p.c <= DEPTH and self.usable(p.sides[1], True)
+        in_lines = self.along(p, Slab(p.groups, p.vector_channels)) * p.item % LINE == 0
+        return in_lines and max(self.tap_counts) * p.c <= TILE_SUM and self.usable(p.sides[1], True)
 
     def cost(self, slab: Slab) -> Cost:
-        p, width = self.problem, self.along(self.problem, slab)
-        repeats = slab.width if self.lanewise else slab.groups
+        p, length = self.problem, self.along(self.problem, slab)
+        repeats = slab.channels if self.lanewise else slab.groups
         size, moves = 0, []
-        for strides, pixel, channels in zip(p.sides, self.layouts(slab), (p.depth, slab.width), strict=True):
+        for strides, pixel, channels in zip(
+            p.sides, self.layouts(slab), (p.source_channels, slab.channels), strict=True
+        ):
             floats = slab.groups * channels * self.pixels(strides is p.x)
             size += floats * p.item
             moves.append(self.move_cycles(strides, pixel, slab.groups, channels) if pixel else 0.15 * floats)
         if p.scattering:
-            cycles = sum(self.tap_counts) * self.row_cycles(width, p.m)
+            cycles = sum(self.tap_counts) * self.row_cycles(length, p.m)
         elif p.correlating:
-            cycles = p.taps * p.c * self.row_cycles(width, 128) / 128
+            cycles = p.taps * p.c * self.row_cycles(length, 128) / 128
         else:
-            cycles = sum(self.row_cycles(width, taps * p.c) for taps in self.tap_counts)
-        weights = repeats * round_up(width, self.lanes) * p.depth * sum(self.tap_counts)
+            cycles = sum(self.row_cycles(length, taps * p.c) for taps in self.tap_counts)
+        weights = repeats * round_up(length, self.lanes) * p.source_channels * sum(self.tap_counts)
         return Cost(weights * p.item, 0.6 * weights, size, moves[0], moves[1] + repeats * cycles)
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
         p, size = self.problem, self.cost(slab).weight_bytes
         weights = scratch.take(size)
         sides, pixels = [], []
-        for strides, pixel, channels in zip(p.sides, self.layouts(slab), (p.depth, slab.width), strict=True):
+        for strides, pixel, channels in zip(
+            p.sides, self.layouts(slab), (p.source_channels, slab.channels), strict=True
+        ):
             sides.append(self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch))
             pixels.append(pixel or Pixel(strides.col, strides.group, strides.channel))
         packings, products = self.products(slab, weights, self.taps(*sides), pixels, tables)
@@ -139,14 +145,14 @@ class Direct(Scheme):
 
     def products(
         self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
-    ) -> tuple[list[Packing], list[Product]]:
-        p, (source, other), (w_depth, w_width) = self.problem, pixels, self.problem.weight_strides
+    ) -> tuple[list[Packing], list[Multiplication]]:
+        p, (source, other), (w_source, w_vector) = self.problem, pixels, self.problem.weight_strides
         by_group = Loop(slab.groups, source.group, other.group, p.w.group)
-        by_channel = Loop(slab.width, 0, other.channel, w_width)
+        by_channel = Loop(slab.channels, 0, other.channel, w_vector)
         along, repeat = (by_group, by_channel) if self.lanewise else (by_channel, by_group)
         packings, products = [], []
         for first, loops in all_taps:
-            calls, terms = [repeat], [Loop(p.depth, source.channel, 0, w_depth)]
+            calls, terms = [repeat], [Loop(p.source_channels, source.channel, 0, w_source)]
             (calls if p.scattering else terms).extend(loops)
             terms.sort(key=lambda loop: -abs(loop.weights))  # then packing is a single transpose
             for kind in self.panels(along.steps):
@@ -167,11 +173,11 @@ class Direct(Scheme):
 
     def product(
         self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables
-    ) -> Product:
+    ) -> Multiplication:
         p = self.problem
         if p.correlating:  # the terms are the rows here, and those of a tile should share a line of x
             terms = sorted(terms, key=lambda loop: -abs(loop.source))
-        return Product(
+        return Multiplication(
             *self.microkernel(kind.vectors, p.taps * p.c if p.correlating else None),
             panels=tables.nest(
                 (corner.source, corner.other, corner.packed),
@@ -179,9 +185,9 @@ class Direct(Scheme):
             ),
             taps=tables.nest((0,), *((loop.steps, loop.source) for loop in terms)),
             weight_rows=tables.nest((0,), *((loop.steps, loop.packed) for loop in terms)),
-            depth=PARTIAL_SUM if p.correlating else DEPTH,
+            terms_per_call=PARTIAL_SUM if p.correlating else TILE_SUM,
             adding=p.scattering or p.bias is not None,
-            width=kind.real,
+            lanes=kind.real,
         )
 
 

@@ -19,7 +19,7 @@ class Machine(NamedTuple):
 
     @property
     def panel_vectors(self) -> int:
-        """The width of the widest register tile: 2 vectors with 16 registers, and 4 with 32."""
+        """The vectors in a row of the largest register tile: 2 with 16 registers, and 4 with 32."""
         return self.registers // 8
 
     @property

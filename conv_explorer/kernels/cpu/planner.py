@@ -17,7 +17,20 @@ from .winograd import Winograd
 # For all workers together: for blocks, and again for packed weights beyond a few copies of them.
 MEMORY = 24 << 20
 LAUNCH_CYCLES = 15_000  # waking a team takes about 5 microseconds
-TASKS_PER_WORKER = 8  # where tasks are cheap to start: a core that runs ahead can then take over work
+JOBS_PER_WORKER = 8  # where jobs are cheap to start: a core that runs ahead can then take over work
+
+# Bytes per cycle and core: a line to L1, half a line from L3, and about 25 GB/s from memory at 2.5 GHz.
+L1_RATE, L3_RATE, MEMORY_RATE = 64, 32, 10
+ADDING_RATE = 8  # partial results are written, read and added, by one thread
+TILE_ROWS = 8  # of the tallest register tile: a share with fewer uses of each weight would leave rows idle
+# Uses of each packed weight per block: for two whole tiles of 6 rows, and to hide reading it from beyond L2
+# (an FMA unit waits 8 cycles for a vector of them), for which correlate must also write it back.
+FEWEST_USES, USES_BEYOND_L2, CORRELATE_USES_BEYOND_L2 = 12, 48, 64
+PREFETCHING_USES = 128  # from here on, a block half as large loses under 1% at its ends
+START_SHARE = 50  # a job is at least so many times as long as its start, which then costs 2%
+JOB_CYCLES = 5 * LAUNCH_CYCLES  # a shorter job gains nothing from being handed to a core that runs ahead
+EVEN_ENOUGH = 8  # whole planes per share, from which the shares differ by an eighth at most
+BORDER_SHARE = 4  # a small patch takes the room of a quarter of its cells, at least
 
 
 class Choice(NamedTuple):
@@ -49,7 +62,7 @@ def _cycles(choice: Choice) -> float:
 
 
 def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
-    narrow_groups = p.groups > 1 and p.width * p.item < machine.vector_bytes
+    narrow_groups = p.groups > 1 and p.vector_channels * p.item < machine.vector_bytes
     directions = (False, True) if narrow_groups else (False,)
     schemes: list[Scheme] = [Direct(p, machine, lanewise) for lanewise in directions]
     if Phases.applies(p):
@@ -67,45 +80,47 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
 def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     """Ways to share the slabs and their sites among threads; none if one site doesn't fit in memory."""
     p, rows, cols, cost = scheme.problem, scheme.rows, scheme.cols, scheme.cost(slab)
-    pixel = slab.groups * max(slab.width if p.scattering else p.c, scheme.lanes) * p.item
+    pixel = slab.groups * max(slab.channels if p.scattering else p.c, scheme.lanes) * p.item
     one_site = max(rows.reach(rows.tile) * cols.reach(cols.tile) * pixel, cost.site_bytes)
     room = MEMORY + 4 * p.weight_bytes
     if one_site > room:
         return []
     threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
     sites = p.batch * rows.all_sites * cols.all_sites
-    slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.width, slab.width)
+    slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
     block = _block_sites(scheme, cost, sites, threads)
 
     reading = _reading_cycles(cost.weight_bytes, scheme.machine)
     site_cycles = (
-        cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / 64
+        cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / L1_RATE
     )
     options = []
     for workers in {1, threads}:
         for splits in {
             1,
-            min(workers // gcd(workers, slabs), ceil_div(sites * scheme.uses_per_site, 8), sites),
+            min(workers // gcd(workers, slabs), ceil_div(sites * scheme.uses_per_site, TILE_ROWS), sites),
         }:
             partial_results = (splits - 1) * p.weight_bytes if p.correlating else 0
             if partial_results > MEMORY // 2 + p.weight_bytes:
                 continue
             waves = ceil_div(slabs * splits, workers)
             loads = 1 if sites <= block and splits == p.groups == 1 else waves  # a lone block stays loaded
-            per_task = cost.weight_cycles + reading + site_cycles * sites / splits
-            cycles = waves * per_task + loads * cost.source_cycles * sites / splits + partial_results / 8
+            per_job = cost.weight_cycles + reading + site_cycles * sites / splits
+            cycles = (
+                waves * per_job + loads * cost.source_cycles * sites / splits + partial_results / ADDING_RATE
+            )
             if workers > 1 and slabs * splits > 1:
                 cycles += LAUNCH_CYCLES
-                # A worker keeps its packed weights from one task to the next; correlate's sums start anew.
+                # A worker keeps its packed weights from one job to the next; correlate's sums start anew.
                 start = 1 if slabs == 1 and not p.correlating else 2 * cost.weight_cycles
                 limits = (
-                    TASKS_PER_WORKER * workers // (slabs * splits),
+                    JOBS_PER_WORKER * workers // (slabs * splits),
                     p.batch // splits if p.scattering else sites,
-                    sites // (splits * block) if reading else int(per_task / (5 * LAUNCH_CYCLES)),
-                    int(per_task / (50 * start)),
+                    sites // (splits * block) if reading else int(per_job / JOB_CYCLES),
+                    int(per_job / (START_SHARE * start)),
                     MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
                 )
-                planes = p.batch * rows.lattices  # more tasks are not worth thin strips
+                planes = p.batch * rows.lattices  # more jobs are not worth thin strips
                 most_strips = max(_strips(planes, splits), sites // (planes * block))
                 finer = (n * splits for n in range(min(limits), 1, -1))
                 splits = next(
@@ -117,7 +132,7 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
 
 def _strips(planes: int, splits: int) -> int:
     """Into how many strips each plane is cut, so that the shares are equal, or nearly so."""
-    return 1 if planes >= 8 * splits else splits // gcd(splits, planes)
+    return 1 if planes >= EVEN_ENOUGH * splits else splits // gcd(splits, planes)
 
 
 def _reading_cycles(size: int, machine: Machine) -> float:
@@ -125,17 +140,18 @@ def _reading_cycles(size: int, machine: Machine) -> float:
     exceed a core's share of that, from memory."""
     if size <= machine.l2 // 2:
         return 0
-    return size / max(32 * min(machine.cached / size, 1), 10)
+    return size / max(L3_RATE * min(machine.cached / size, 1), MEMORY_RATE)
 
 
 def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
     """A block should stay in L2, but it must be large enough to be worth reading the weights for."""
     l2 = scheme.machine.l2
-    block = max(l2 // 2 // cost.site_bytes, ceil_div(12, scheme.uses_per_site))
+    block = max(l2 // 2 // cost.site_bytes, ceil_div(FEWEST_USES, scheme.uses_per_site))
     if not scheme.lanewise:  # if it is large enough, it leaves room for the next one, which is prefetched
-        block = max(block // 2, min(block, ceil_div(128, scheme.uses_per_site)))
+        block = max(block // 2, min(block, ceil_div(PREFETCHING_USES, scheme.uses_per_site)))
     if cost.weight_bytes > l2 // 4:
-        worthwhile = ceil_div(64 if scheme.problem.correlating else 48, scheme.uses_per_site)
+        uses = CORRELATE_USES_BEYOND_L2 if scheme.problem.correlating else USES_BEYOND_L2
+        worthwhile = ceil_div(uses, scheme.uses_per_site)
         # Half of that is the better trade with a large L2, which then holds most of the block.
         fewest = ceil_div(worthwhile, 2) if l2 >= 1 << 20 else worthwhile
         block = sites if sites <= 2 * fewest else max(block, fewest)
@@ -163,5 +179,5 @@ def tile(choice: Choice) -> Tiling:
         return Tiling(*cuts, 1)
     # A small patch is mostly border, which takes room as well.
     cells = rows.reach(tall * rows.tile) * cols.reach(wide * cols.tile)
-    size = max(tall * wide, cells // (4 * choice.scheme.pixels(True)))
+    size = max(tall * wide, cells // (BORDER_SHARE * choice.scheme.pixels(True)))
     return Tiling(*cuts, max(choice.sites // size, 1))

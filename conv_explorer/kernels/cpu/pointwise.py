@@ -6,10 +6,10 @@ memory, and vectors run along it. A site is a run of pixels, and a patch in scra
 
 from ...geometry import Axis, ceil_div
 from .machine import LINE, Machine
-from .native.records import Product, Side, Stage
+from .native.records import Multiplication, Side, Stage
 from .patches import Walk
 from .problem import Problem, Strides
-from .scheme import DEPTH, Cost, Pixel, Scheme, Slab, Tiling
+from .scheme import TILE_SUM, Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased
 
 
@@ -36,41 +36,41 @@ class Pointwise(Scheme):
 
     def writes_lines(self) -> bool:
         p = self.problem
-        return self.cols.tile * p.item % LINE == 0 and not self.ragged and p.c <= DEPTH
+        return self.cols.tile * p.item % LINE == 0 and not self.ragged and p.c <= TILE_SUM
 
     def cost(self, slab: Slab) -> Cost:
-        p, tile, rows = self.problem, self.cols.tile, self.tile_rows(self.vectors, slab.width)
+        p, tile, rows = self.problem, self.cols.tile, self.tile_rows(self.vectors, slab.channels)
         per_term = max(rows * self.vectors, rows + self.vectors, 8) / 2
-        cycles = ceil_div(slab.width, rows) * (p.c * per_term + rows * (4 + self.vectors))
-        moving = tile * slab.width * (0.25 if self.ragged else 0.05 if self.streaming else 0.15)
-        weights = p.c * slab.width
+        cycles = ceil_div(slab.channels, rows) * (p.c * per_term + rows * (4 + self.vectors))
+        moving = tile * slab.channels * (0.25 if self.ragged else 0.05 if self.streaming else 0.15)
+        weights = p.c * slab.channels
         return Cost(
             weights * p.item,
             0.4 * weights,
-            (p.c + slab.width) * tile * p.item,
+            (p.c + slab.channels) * tile * p.item,
             0.2 * tile * p.c,
             cycles + moving,
         )
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
         p, row = self.problem, unaliased(self.problem.c * self.problem.item)
-        weights = scratch.take(slab.width * row)
+        weights = scratch.take(slab.channels * row)
         x, y = (
             self.planes(p.x, p.c, tiling, tables, scratch),
-            self.planes(p.y, slab.width, tiling, tables, scratch),
+            self.planes(p.y, slab.channels, tiling, tables, scratch),
         )
-        product = Product(
-            *self.microkernel(self.vectors, slab.width),
+        product = Multiplication(
+            *self.microkernel(self.vectors, slab.channels),
             panels=tables.add([(0, 0, weights)]),
             taps=tables.nest((0,), (p.c, x.lane_pitch)),
             weight_rows=tables.nest((0,), (p.c, p.item)),
-            depth=DEPTH,
+            terms_per_call=TILE_SUM,
             adding=p.bias is not None,
-            width=self.cols.tile,
-            planes=tables.nest((0,), (slab.width, y.lane_pitch)),
-            plane_weights=tables.nest((0,), (slab.width, row)),
+            lanes=self.cols.tile,
+            planes=tables.nest((0,), (slab.channels, y.lane_pitch)),
+            plane_weights=tables.nest((0,), (slab.channels, row)),
         )
-        packing = tables.packing(weights, 0, [(p.c, p.item, p.w.c), (slab.width, row, p.w.m)])
+        packing = tables.packing(weights, 0, [(p.c, p.item, p.w.c), (slab.channels, row, p.w.m)])
         return tables.stage(x, y, [packing], [product])._replace(dirty=scratch.size * self.ragged)
 
     def planes(self, strides: Strides, count: int, tiling: Tiling, tables: Tables, scratch: Scratch) -> Side:

@@ -60,12 +60,12 @@ class Problem(NamedTuple):
         return self.groups * self.m * self.c * self.taps * self.item
 
     @property
-    def depth(self) -> int:
+    def source_channels(self) -> int:
         """The channels of the source: the side whose cells the micro-kernel broadcasts."""
         return self.m if self.scattering else self.c
 
     @property
-    def width(self) -> int:
+    def vector_channels(self) -> int:
         """The channels of the other side, along which vectors run."""
         return self.c if self.scattering else self.m
 
@@ -76,7 +76,7 @@ class Problem(NamedTuple):
 
     @property
     def weight_strides(self) -> tuple[int, int]:
-        """Along `depth`, and along `width`."""
+        """Along `source_channels`, and along `vector_channels`."""
         return (self.w.m, self.w.c) if self.scattering else (self.w.c, self.w.m)
 
     def mirrored(self) -> "Problem":

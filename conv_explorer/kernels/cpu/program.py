@@ -44,27 +44,27 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
     bias_group, bias_channel = p.bias or (0, 0)
     per_group = np.array([source.group, other.group, p.w.group, bias_group])
     per_channel = np.array([0, other.channel, p.weight_strides[1], bias_channel])
-    tasks, scratch_size = [], 0
+    jobs, scratch_size = [], 0
     for groups, group_starts in _pieces(p.groups, choice.slab.groups):
-        for width, starts in _pieces(p.width, choice.slab.width):
+        for channels, starts in _pieces(p.vector_channels, choice.slab.channels):
             stage, size = _stage(
-                scheme, Slab(groups, width), tiling, tables, p.correlating and period < blocks
+                scheme, Slab(groups, channels), tiling, tables, p.correlating and period < blocks
             )
             scratch_size = max(scratch_size, size)
             corners = (
                 group_starts[:, None, None] * per_group + starts[:, None] * per_channel + (0, 0, p.w.start, 0)
             )
-            table = np.empty((corners[..., 0].size, len(ranges), len(records.Task._fields)), np.int64)
+            table = np.empty((corners[..., 0].size, len(ranges), len(records.Job._fields)), np.int64)
             table[..., 0], table[..., 1:5] = tables.add([stage]), corners.reshape(-1, 1, 4)
             table[..., 5:] = [(first, stop, part) for part, (first, stop) in enumerate(ranges)]
-            tasks.append(table.reshape(-1, table.shape[-1]))
+            jobs.append(table.reshape(-1, table.shape[-1]))
 
     scratch_size = round_up(scratch_size, 4096) + LINE
     parts, out_size = len(ranges) if p.correlating else 1, p.weight_bytes
     partial_results = (parts - 1) * out_size
     workers = max(min(choice.workers, (2 * MEMORY + 4 * out_size - partial_results) // scratch_size), 1)
     header = records.Header(
-        tables.add(np.concatenate(tasks)),
+        tables.add(np.concatenate(jobs)),
         workers,
         scratch_size,
         p.correlating,
@@ -113,9 +113,9 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
 def _movers(item: int, machine: Machine) -> tuple[Tables, list[int]]:
     """The last fields of a Header, and the tables that keep them alive."""
     tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item
-    widths = [width for width in (16, 8, 4, 2) if part <= width <= lanes]
-    copies = [records.Mover(movers.copy(item, width), width, 1) for width in (*widths, 1)]
-    fills = [records.Mover(movers.copy(item, width, filling=True), width, 1) for width in widths]
+    vectors = [count for count in (16, 8, 4, 2) if part <= count <= lanes]
+    copies = [records.Mover(movers.copy(item, count), count, 1) for count in (*vectors, 1)]
+    fills = [records.Mover(movers.copy(item, count, filling=True), count, 1) for count in vectors]
     # A block spans few channels, whose planes may share a set of L1, and writes whole lines of a tensor.
     line, half = LINE // item, LINE // item // 2
     blocks = {True: [(half, part), (part, part)], False: [(half, line), (half, half), (part, part)]}

@@ -5,7 +5,7 @@ from itertools import product
 from ...geometry import Axis, ceil_div
 from .direct import Direct, Loop, Taps
 from .machine import LINE, Machine
-from .native.records import Packing, Product, Side, Stage
+from .native.records import Multiplication, Packing, Side, Stage
 from .patches import Walk
 from .problem import Problem
 from .scheme import Cost, Pixel, Slab, Tiling
@@ -76,7 +76,7 @@ class KernelRows(Direct):
         self.name, self.tap_counts = "direct along kernel rows", [problem.rows.kernel]
 
     def along(self, problem: Problem, slab: Slab) -> int:
-        return slab.width * problem.cols.kernel
+        return slab.channels * problem.cols.kernel
 
     def slabs(self) -> list[Slab]:
         return [Slab(1, self.problem.c)]
@@ -88,7 +88,7 @@ class KernelRows(Direct):
         return cost._replace(site_cycles=cost.site_cycles + 16 * lines)
 
     def layouts(self, slab: Slab) -> list[Pixel | None]:
-        pitch = slab.width * self.problem.item
+        pitch = slab.channels * self.problem.item
         return [super().layouts(slab)[0], Pixel(pitch, pitch, self.problem.item)]
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
@@ -97,15 +97,15 @@ class KernelRows(Direct):
 
     def products(
         self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
-    ) -> tuple[list[Packing], list[Product]]:
-        p, width = self.problem, self.along(self.problem, slab)
-        row = round_up(width, self.lanes) * p.item
+    ) -> tuple[list[Packing], list[Multiplication]]:
+        p, length = self.problem, self.along(self.problem, slab)
+        row = round_up(length, self.lanes) * p.item
         down, across = all_taps[0].loops
         down, term = down._replace(packed=p.m * row), Loop(p.m, pixels[0].channel, 0, p.w.m, row)
         boxes = [(p.c, p.item, p.w.c), (across.steps, across.other, across.weights)]
         boxes += [(loop.steps, loop.packed, loop.weights) for loop in (term, down)]
         products = []
-        for kind in self.panels(width):
+        for kind in self.panels(length):
             start, step = kind.start * p.item, kind.real * p.item
             calls = [down, Loop(kind.copies, 0, step, 0, step)]
             products.append(self.product(kind, Loop(1, 0, start, 0, weights + start), calls, [term], tables))

@@ -15,15 +15,15 @@ from .tables import Scratch, Tables, round_up, unaliased
 
 # Terms that a tile sums in registers before it adds to memory. More would take a float32 sum beyond 4e-6.
 # Fewer would keep the widest panels of weights in L1, which gains less than the extra stores cost.
-DEPTH = 256
+TILE_SUM = 256
 PARTIAL_SUM = 128  # the same for correlate, roughly
 
 
 class Slab(NamedTuple):
-    """A count of groups, and of each group's channels along `Problem.width`."""
+    """A count of groups, and of each group's channels along `Problem.vector_channels`."""
 
     groups: int
-    width: int
+    channels: int
 
 
 class Cost(NamedTuple):
@@ -80,10 +80,10 @@ class Scheme(ABC):
     lanewise = False  # whether vectors run across groups, rather than along one group's channels
     uses_per_site = 1  # how often a site uses each packed weight
 
-    def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, width: int) -> None:
+    def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, length: int) -> None:
         self.problem, self.machine, self.rows, self.cols = problem, machine, rows, cols
         # Narrow layers get narrow vectors, down to 128 bits, which then need no padding.
-        needed = 1 << (width * problem.item - 1).bit_length()
+        needed = 1 << (length * problem.item - 1).bit_length()
         self.lanes = min(max(needed, 16), machine.vector_bytes) // problem.item
 
     @abstractmethod
@@ -128,17 +128,17 @@ class Scheme(ABC):
         return large and p.bias is None and self.writes_lines()
 
     def writes_lines(self) -> bool:
-        """Whether the products store whole lines into the tensor itself, after DEPTH terms at most."""
+        """Whether the products store whole lines into the tensor itself, after TILE_SUM terms at most."""
         return False
 
     def slabs(self) -> list[Slab]:
         """The shapes worth considering, the largest first."""
         p, panel = self.problem, self.lanes * self.machine.panel_vectors
         if p.groups > 1 and max(p.c, p.m) < panel * 2:
-            return [Slab(groups, p.width) for groups in self.group_counts(max(p.c, p.m), 1)]
-        panels = ceil_div(p.width, panel)
-        widths = {min(ceil_div(panels, parts) * panel, p.width) for parts in _part_counts(panels)}
-        return [Slab(1, width) for width in sorted(widths, reverse=True)]
+            return [Slab(groups, p.vector_channels) for groups in self.group_counts(max(p.c, p.m), 1)]
+        panels = ceil_div(p.vector_channels, panel)
+        counts = {min(ceil_div(panels, parts) * panel, p.vector_channels) for parts in _part_counts(panels)}
+        return [Slab(1, length) for length in sorted(counts, reverse=True)]
 
     def group_counts(self, channels: int, unit: int) -> list[int]:
         """How many small groups to take at once: long runs of memory, in either format."""
@@ -149,17 +149,17 @@ class Scheme(ABC):
         counts = {min(round_up(ceil_div(p.groups, parts), unit), p.groups) for parts in (fewest, 2 * fewest)}
         return sorted(counts, reverse=True) if p.batch == 1 else [max(counts)]
 
-    def panels(self, width: int) -> list[Panels]:
+    def panels(self, length: int) -> list[Panels]:
         widest = self.machine.panel_vectors
-        count, rest = divmod(width, widest * self.lanes)
+        count, rest = divmod(length, widest * self.lanes)
         if count and 0 < rest <= self.lanes:  # a panel of one vector would wait for its loads
             count, rest = count - 1, rest + widest * self.lanes
         kinds = [
             Panels(0, count, widest, widest * self.lanes),
-            Panels(width - rest, int(rest > 0), ceil_div(rest, self.lanes), rest),
+            Panels(length - rest, int(rest > 0), ceil_div(rest, self.lanes), rest),
         ]
         if self.lanewise:  # the micro-kernel itself steps along these, so that memory is read in order
-            kinds[0] = Panels(0, int(count > 0), widest, width - rest)
+            kinds[0] = Panels(0, int(count > 0), widest, length - rest)
         return [kind for kind in kinds if kind.copies]
 
     def tile_rows(self, vectors: int, rows: int | None = None) -> int:
@@ -183,10 +183,10 @@ class Scheme(ABC):
         )
         return leaf(rows=tall), tall, leaf(rows=short), short
 
-    def row_cycles(self, width: int, terms: int) -> float:
+    def row_cycles(self, length: int, terms: int) -> float:
         """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""
         cycles, per_load = 0.0, max(self.lanes * self.problem.item / 32, 1)  # caches give 2 x 32 bytes
-        for _, copies, vectors, real in self.panels(width):
+        for _, copies, vectors, real in self.panels(length):
             count = copies * ceil_div(real, vectors * self.lanes)
             loads = (vectors * per_load if self.lanewise else 1) + vectors / self.machine.tile_rows(vectors)
             cycles += count * (terms * max(vectors, loads) / 2 + 4 + vectors)

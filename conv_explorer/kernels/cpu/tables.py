@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .machine import LINE
-from .native.records import Packing, Product, Side, Stage, Transform
+from .native.records import Multiplication, Packing, Side, Stage, Transform
 
 Loop = tuple[int, ...]  # a count, and one stride per column of the table
 
@@ -63,7 +63,7 @@ class Tables:
         source: Side,
         other: Side,
         packings: Sequence[Packing],
-        products: Sequence[Product],
+        products: Sequence[Multiplication],
         weight_transforms: Sequence[Transform] = (),
     ) -> Stage:
         return Stage(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...geometry import ceil_div
 from .machine import LINE, Machine
 from .native.prefetch import LONGEST_RANGE
-from .native.records import Packing, Product, Side, Stage, Transform
+from .native.records import Multiplication, Packing, Side, Stage, Transform
 from .native.transforms import Matrix, transform
 from .patches import Walk, walk
 from .problem import Problem, Strides
@@ -27,7 +27,7 @@ FEWEST_CHANNELS = 8
 LONGEST_SUM = {"gather": 128, "correlate": 128, "scatter": 48}
 
 
-class Phase(NamedTuple):
+class Parity(NamedTuple):
     row: int
     col: int
     left: Matrices
@@ -54,29 +54,34 @@ class Winograd(Scheme):
         rows, cols = (_tiled(walk(axis, problem.scattering, True)) for axis in (problem.rows, problem.cols))
         super().__init__(problem, machine, rows, cols, min(problem.c, problem.m))
         self.name = f"Winograd F({rows.tile}x{cols.tile}, {_taps(rows)}x{_taps(cols)})"
-        self.phases: list[Phase] = []
+        self.phases: list[Parity] = []
         self.points = 0
         for (row, left), (col, right) in product(_phases(rows), _phases(cols)):
-            self.phases.append(Phase(row, col, left, right, self.points))
+            self.phases.append(Parity(row, col, left, right, self.points))
             self.points += len(left.x) * len(right.x)
         self.y_points = self.phases[0].grid[0] * self.phases[0].grid[1]
 
     def plane(self, slab: Slab) -> int:
         """The bytes of one tap of the weights, or of one point."""
-        return slab.groups * self.problem.depth * round_up(slab.width, self.lanes) * self.problem.item
+        return (
+            slab.groups
+            * self.problem.source_channels
+            * round_up(slab.channels, self.lanes)
+            * self.problem.item
+        )
 
     def cost(self, slab: Slab) -> Cost:
         p, size, cycles = self.problem, 0, []
-        for strides, channels in zip(p.sides, (p.depth, slab.width), strict=True):
+        for strides, channels in zip(p.sides, (p.source_channels, slab.channels), strict=True):
             pixel, on_x = self.pixel(slab.groups, channels, True), strides is p.x
             points = self.points if on_x else self.y_points
             size += pixel.pitch * (points + self.pixels(on_x))
             vectors = pixel.pitch / self.vector_for(slab.groups * pixel.group)
             cycles.append(self.move_cycles(strides, pixel, slab.groups, channels) + 4 * points * vectors)
         per_point = (
-            p.c * self.row_cycles(slab.width, 48) / 48
+            p.c * self.row_cycles(slab.channels, 48) / 48
             if p.correlating
-            else self.row_cycles(slab.width, p.depth)
+            else self.row_cycles(slab.channels, p.source_channels)
         )
         plane = self.plane(slab)
         packing = plane * (0.8 * p.taps / p.item + 4 * self.points / self.vector_for(plane))
@@ -93,7 +98,7 @@ class Winograd(Scheme):
         pitch = unaliased(round_up(plane, LINE))
         taps, weights = scratch.take(p.taps * pitch), scratch.take(self.points * pitch)
         sides, pixels, point_pitches = [], [], []
-        for strides, channels in zip(p.sides, (p.depth, slab.width), strict=True):
+        for strides, channels in zip(p.sides, (p.source_channels, slab.channels), strict=True):
             pixel = self.pixel(slab.groups, channels, True)
             side = self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch)
             side, point_pitch = self.with_transforms(
@@ -118,7 +123,7 @@ class Winograd(Scheme):
         packings, products = self.products(slab, taps, weights, pitch, pixels, point_pitches, tables)
         return tables.stage(sides[0], sides[1], packings, products, weight_transforms)._replace(
             zeroed=p.scattering or p.bias is not None,
-            dirty=scratch.size if slab.width % self.lanes or p.depth % self.lanes else 0,
+            dirty=scratch.size if slab.channels % self.lanes or p.source_channels % self.lanes else 0,
             sums=weights,
             sums_size=self.points * pitch,
         )
@@ -179,25 +184,28 @@ class Winograd(Scheme):
         pixels: list[Pixel],
         point_pitches: list[int],
         tables: Tables,
-    ) -> tuple[list[Packing], list[Product]]:
-        p, (w_depth, w_width) = self.problem, self.problem.weight_strides
+    ) -> tuple[list[Packing], list[Multiplication]]:
+        p, (w_source, w_vector) = self.problem, self.problem.weight_strides
         (source, other), (source_point, other_point) = pixels, point_pitches
         y_cols = self.phases[0].grid[1]
         packings, products, offset = [], [], 0
-        for start, count, vectors, real in self.panels(slab.width):
+        for start, count, vectors, real in self.panels(slab.channels):
             row = vectors * self.lanes * p.item
-            panel = p.depth * row
+            panel = p.source_channels * row
             ahead = min(panel, LONGEST_RANGE) if self.points * self.plane(slab) >= self.machine.cached else 0
             boxes = [
-                (real, p.item, w_width),
-                (p.depth, row, w_depth),
-                (count, panel, real * w_width),
+                (real, p.item, w_vector),
+                (p.source_channels, row, w_source),
+                (count, panel, real * w_vector),
                 (slab.groups, count * panel, p.w.group),
                 (p.cols.kernel, pitch, p.w.col),
                 (p.rows.kernel, p.cols.kernel * pitch, p.w.row),
             ]
-            packings.append(tables.packing(taps + offset, start * w_width, boxes))
-            channels, weight_rows = tables.nest((0,), (p.depth, p.item)), tables.nest((0,), (p.depth, row))
+            packings.append(tables.packing(taps + offset, start * w_vector, boxes))
+            channels, weight_rows = (
+                tables.nest((0,), (p.source_channels, p.item)),
+                tables.nest((0,), (p.source_channels, row)),
+            )
             for phase in self.phases:
                 point_rows, point_cols = phase.grid
                 # y's points are the first phase's; x has its own for each phase, as the weights do.
@@ -219,7 +227,7 @@ class Winograd(Scheme):
                 )
                 adding = p.primitive == "gather" and phase.first_point > 0
                 fields = (panels, channels, weight_rows, LONGEST_SUM[p.primitive], adding, real)
-                products.append(Product(*self.microkernel(vectors), *fields, weights_ahead=ahead))
+                products.append(Multiplication(*self.microkernel(vectors), *fields, weights_ahead=ahead))
             offset += slab.groups * count * panel
         return packings, products
 

@@ -14,7 +14,7 @@ import numpy as np
 from ...geometry import ceil_div
 from . import strips, sums, tiled
 from .language import Kernel
-from .problem import Problem, Walk
+from .problem import Relabelled, Stepping
 from .tiling import Schedule, Tile
 
 # 8 x 8 sums per thread is the most that 128 registers hold, and each float64 takes two.
@@ -29,7 +29,7 @@ WORKSPACE = 2**24  # cells, for the copies of out that a split sum fills
 BUSY = 384  # threads that a multiprocessor needs to hide its waits: three warps per scheduler
 
 
-class Plan(NamedTuple):
+class Launch(NamedTuple):
     kernel: Kernel
     blocks: int
     threads: int
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     parts: int = 1
 
 
-def choose(problem: Problem, dtype: np.dtype, multiprocessors: int, long_sums: bool) -> Plan:
+def choose(problem: Relabelled, dtype: np.dtype, multiprocessors: int, long_sums: bool) -> Launch:
     """`long_sums` says that out is small and its sums are long, as they are in `correlate`."""
     real, few = numba.from_dtype(dtype), problem.filters <= FEW_FILTERS
     if few and long_sums:
@@ -52,21 +52,21 @@ def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
-def _phases(walk: Walk) -> int:
+def _phases(walk: Stepping) -> int:
     return min(walk.phases, walk.size)
 
 
-def _pixels(p: Problem) -> tuple[int, int, int]:
+def _pixels(p: Relabelled) -> tuple[int, int, int]:
     """Of the largest phase."""
     return p.batch, ceil_div(p.rows.size, p.rows.phases), ceil_div(p.cols.size, p.cols.phases)
 
 
-def _terms(p: Problem) -> tuple[int, int, int]:
+def _terms(p: Relabelled) -> tuple[int, int, int]:
     """Of the phase with the most."""
     return p.channels, ceil_div(p.rows.taps, p.rows.period), ceil_div(p.cols.taps, p.cols.period)
 
 
-def _cells(p: Problem) -> int:
+def _cells(p: Relabelled) -> int:
     return p.groups * p.batch * p.filters * p.rows.size * p.cols.size
 
 
@@ -74,7 +74,7 @@ def _is_closer(stride: int, than: int) -> bool:
     return 0 < abs(stride) < abs(than)
 
 
-def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int, longest: int) -> Plan:
+def _tiled(p: Relabelled, real: object, tiles: Sequence[Tile], multiprocessors: int, longest: int) -> Launch:
     terms, cells = prod(_terms(p)), _cells(p)
     most = max(1, min(WORKSPACE // cells, ceil_div(terms, tiles[0].terms)))
     least = min(most, ceil_div(terms, longest))
@@ -87,15 +87,15 @@ def _tiled(p: Problem, real: object, tiles: Sequence[Tile], multiprocessors: int
     parts = ceil_div(terms, part_terms)
     tile_counts = ceil_div(p.filters, tile.filters), ceil_div(prod(_pixels(p)), tile.pixels)
     schedule = Schedule(*tile_counts, part_terms, cells, *_reading_order(p))
-    return Plan(tiled.kernel(tile, real), _tiles(p, tile) * parts, tile.threads, schedule, parts)
+    return Launch(tiled.kernel(tile, real), _tiles(p, tile) * parts, tile.threads, schedule, parts)
 
 
-def _tiles(p: Problem, tile: Tile) -> int:
+def _tiles(p: Relabelled, tile: Tile) -> int:
     per_phase = ceil_div(p.filters, tile.filters) * ceil_div(prod(_pixels(p)), tile.pixels)
     return p.groups * _phases(p.rows) * _phases(p.cols) * per_phase
 
 
-def _cost(p: Problem, tile: Tile, parts: int, multiprocessors: int) -> float:
+def _cost(p: Relabelled, tile: Tile, parts: int, multiprocessors: int) -> float:
     """Cycles of the busiest multiprocessor, which issues 128 thread instructions in each."""
     threads = max(BUSY, ceil_div(_tiles(p, tile) * parts, multiprocessors) * tile.threads)
     # Per term, a thread multiplies its share, and fetches and reads its cells for about 12 instructions each.
@@ -108,7 +108,7 @@ def _cost(p: Problem, tile: Tile, parts: int, multiprocessors: int) -> float:
     return cycles + 8000 + 2 * parts * _cells(p) / (4 * multiprocessors)
 
 
-def _reading_order(p: Problem) -> tuple[bool, bool, bool, bool]:
+def _reading_order(p: Relabelled) -> tuple[bool, bool, bool, bool]:
     """Count pixels and terms, and deal out a slab's cells, so that a warp's reads lie close together."""
     source, filter, rows, cols = p.source, p.filter, p.rows, p.cols
     pixels = p.batch > 1 and _is_closer(source.outer, source.col or source.row)
@@ -128,17 +128,17 @@ def _span(sizes: Sequence[int], strides: Sequence[int], interleaved: bool) -> in
     return span
 
 
-def _strips(p: Problem, real: object) -> Plan:
+def _strips(p: Relabelled, real: object) -> Launch:
     filters = min((size for size in strips.HEIGHTS if size >= p.filters), default=max(strips.HEIGHTS))
     per_column = _phases(p.rows) * ceil_div(_pixels(p)[1], strips.HEIGHTS[filters])
     order = strips.Strips(ceil_div(p.filters, filters), per_column, _is_closer(p.out.group, p.out.col))
     threads = p.batch * p.groups * order.filter_sets * per_column * p.cols.size
-    return Plan(
+    return Launch(
         strips.kernel(filters, real), ceil_div(threads, strips.THREADS), min(threads, strips.THREADS), order
     )
 
 
-def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool = True) -> Plan:
+def team_sums(p: Relabelled, real: object, multiprocessors: int, has_source: bool = True) -> Launch:
     filters, patch = sums.FILTERS[p.filters > 1], sums.PATCH if has_source else 1
     grid = ceil_div(p.filters, filters), ceil_div(p.rows.size, patch), ceil_div(p.cols.size, patch)
     count, cells = p.groups * p.batch * prod(grid), _cells(p)
@@ -157,12 +157,12 @@ def team_sums(p: Problem, real: object, multiprocessors: int, has_source: bool =
     parts = ceil_div(items, part_items)
     teams = sums.Teams(lanes, interleave, *grid, column_items, blocks, part_items, cells)
     threads = sums.THREADS if interleave else min(count * lanes, sums.THREADS)
-    return Plan(sums.kernel(filters, patch, has_source, real), blocks * parts, threads, teams, parts)
+    return Launch(sums.kernel(filters, patch, has_source, real), blocks * parts, threads, teams, parts)
 
 
 @lru_cache(maxsize=1024)
-def addition(parts: int, cells: int, dtype: np.dtype) -> Plan:
+def addition(parts: int, cells: int, dtype: np.dtype) -> Launch:
     """Adding up the parts of a split sum, with about 16 of them to a lane."""
     lanes = min(sums.THREADS // 8, _power_of_two(ceil_div(parts, 16)))
     blocks = ceil_div(cells * lanes, sums.THREADS)
-    return Plan(sums.adder(numba.from_dtype(dtype)), blocks, sums.THREADS, sums.Parts(parts, cells, lanes))
+    return Launch(sums.adder(numba.from_dtype(dtype)), blocks, sums.THREADS, sums.Parts(parts, cells, lanes))

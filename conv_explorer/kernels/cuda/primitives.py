@@ -8,7 +8,7 @@ import numpy as np
 
 from ...geometry import Axis, Geometry
 from . import launch, plan, simple
-from .problem import FAR, Problem, relabel
+from .problem import FAR, Relabelled, relabel
 from .views import Layout, Queue, View, dense
 
 # The tuned kernels count in 32 bits. The margin is for the threads beyond an edge.
@@ -72,7 +72,7 @@ def _prepare(
     bias_stride: int | None,
     dtype: np.dtype,
     multiprocessors: int,
-) -> tuple[Problem, plan.Plan] | None:
+) -> tuple[Relabelled, plan.Launch] | None:
     """The problem and its plan, unless it is too large for one launch."""
     if not all(map(_fits, layouts)):
         return None
@@ -84,7 +84,7 @@ def _prepare(
 @lru_cache(maxsize=1024)
 def _prepare_channel_sum(
     y: Layout, dtype: np.dtype, multiprocessors: int
-) -> tuple[Problem, plan.Plan] | None:
+) -> tuple[Relabelled, plan.Launch] | None:
     """The sum per channel is the grad_weight of a depthwise 1 x 1 layer whose input is all ones."""
     if not _fits(y):
         return None
@@ -95,7 +95,7 @@ def _prepare_channel_sum(
 
 
 def _launch(
-    queue: Queue, problem: Problem, chosen: plan.Plan, source: View, filter: View, bias: View, out: View
+    queue: Queue, problem: Relabelled, chosen: plan.Launch, source: View, filter: View, bias: View, out: View
 ) -> None:
     """A kernel that has no bias doesn't read `bias`, so any view can stand there."""
     kernel, blocks, threads, schedule, parts = chosen

@@ -4,7 +4,7 @@ In each group, the tuned kernels compute
 
     out[n, f, i, j] = sum over c, kh, kw of source[n, c, h, w] * filter[f, c, kh, kw]
 
-where `h` follows from `i` and `kh`, and `w` from `j` and `kw`, by a `Walk`. That is `gather` as it
+where `h` follows from `i` and `kh`, and `w` from `j` and `kw`, by a `Stepping`. That is `gather` as it
 stands. The other two differ only in the strides and the walks, so no operand is ever rearranged:
 
                  source      filter      out         h
@@ -23,7 +23,7 @@ from .views import Layout
 FAR = 2**30  # a position that stays outside the source whatever real position is added to it
 
 
-class Walk(NamedTuple):
+class Stepping(NamedTuple):
     """One spatial axis.
 
     In `scatter`, only every `period`-th tap gives a whole `h`, and which ones depends on `i % stride`.
@@ -41,7 +41,7 @@ class Walk(NamedTuple):
     dilation: int = 1
 
 
-class Strides(NamedTuple):
+class CellStrides(NamedTuple):
     """In cells: for the group, and for the four indices that the sum above gives the operand."""
 
     group: int
@@ -51,21 +51,21 @@ class Strides(NamedTuple):
     col: int
 
 
-class Problem(NamedTuple):
+class Relabelled(NamedTuple):
     groups: int
     batch: int  # n
     filters: int  # f, per group
     channels: int  # c, per group
-    rows: Walk
-    cols: Walk
-    source: Strides
-    filter: Strides
-    out: Strides
+    rows: Stepping
+    cols: Stepping
+    source: CellStrides
+    filter: CellStrides
+    out: CellStrides
     biased: bool = False
     bias_stride: int = 0
 
 
-def relabel(primitive: str, first: Layout, second: Layout, out: Layout, geometry: Geometry) -> Problem:
+def relabel(primitive: str, first: Layout, second: Layout, out: Layout, geometry: Geometry) -> Relabelled:
     """`primitive` as the one sum. `first` is always the source, and `second` the filter."""
     groups, swap = geometry.groups, primitive == "correlate"
     walks = _walk(primitive, geometry.rows), _walk(primitive, geometry.cols)
@@ -73,7 +73,7 @@ def relabel(primitive: str, first: Layout, second: Layout, out: Layout, geometry
         counts = out.shape[1], out.shape[0] // groups, first.shape[0]
     else:
         counts = out.shape[0], out.shape[1] // groups, first.shape[1] // groups
-    return Problem(
+    return Relabelled(
         groups,
         *counts,
         *walks,
@@ -83,22 +83,24 @@ def relabel(primitive: str, first: Layout, second: Layout, out: Layout, geometry
     )
 
 
-def _grouped(layout: Layout, axis: int, groups: int, swap: bool) -> Strides:
+def _grouped(layout: Layout, axis: int, groups: int, swap: bool) -> CellStrides:
     """The strides with `axis` cut into groups, and perhaps with the first two axes exchanged."""
     # An axis of size 1 may have any stride, even one that 32 bits can't hold.
     outer, inner, row, col = (stride * (size > 1) for size, stride in zip(*layout, strict=True))
     group = layout.shape[axis] // groups * layout.strides[axis] * (groups > 1)
-    return Strides(group, inner, outer, row, col) if swap else Strides(group, outer, inner, row, col)
+    return CellStrides(group, inner, outer, row, col) if swap else CellStrides(group, outer, inner, row, col)
 
 
-def _walk(primitive: str, axis: Axis) -> Walk:
+def _walk(primitive: str, axis: Axis) -> Stepping:
     x_size, y_size, kernel, stride, padding, dilation = axis
     if primitive == "gather":
-        return Walk(y_size, x_size, kernel, -padding, stride, dilation)
+        return Stepping(y_size, x_size, kernel, -padding, stride, dilation)
     if primitive == "correlate":
-        return Walk(kernel, x_size, y_size, -padding, dilation, stride)
+        return Stepping(kernel, x_size, y_size, -padding, dilation, stride)
     common = gcd(stride, dilation)
-    return Walk(x_size, y_size, kernel, padding, 1, -dilation // common, stride, stride // common, dilation)
+    return Stepping(
+        x_size, y_size, kernel, padding, 1, -dilation // common, stride, stride // common, dilation
+    )
 
 
 class Phase(NamedTuple):
@@ -115,7 +117,7 @@ class Phase(NamedTuple):
 
 
 @device
-def phase_of(walk: Walk, first: int) -> Phase:
+def phase_of(walk: Stepping, first: int) -> Phase:
     """The phase that starts at position `first` of out. One that no tap reaches has `taps == 0`."""
     if walk.phases == 1:
         return Phase(first, walk.size, i32(0), walk.taps, walk.shift)
@@ -129,13 +131,13 @@ def phase_of(walk: Walk, first: int) -> Phase:
 
 
 @device
-def offset(strides: Strides, group: int, outer: int, inner: int, row: int, col: int) -> int:
+def offset(strides: CellStrides, group: int, outer: int, inner: int, row: int, col: int) -> int:
     plane = group * strides.group + outer * strides.outer + inner * strides.inner
     return i32(plane + row * strides.row + col * strides.col)
 
 
 @device
-def bias_of(bias: Pointer, p: Problem, group: int, f: int) -> float:
+def bias_of(bias: Pointer, p: Relabelled, group: int, f: int) -> float:
     return bias[i32((group * p.filters + f) * p.bias_stride)]
 
 

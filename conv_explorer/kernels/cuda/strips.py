@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller
-from .problem import Phase, Problem, bias_of, digits, offset, phase_of
+from .problem import Phase, Relabelled, bias_of, digits, offset, phase_of
 
 THREADS = 128
 # Filters per thread, and the cells per strip that go with them: 8 to 32 sums, which leaves registers free.
@@ -41,7 +41,7 @@ class Strip(NamedTuple):
 
 
 @device
-def strip_of(thread: int, p: Problem, strips: Strips, filters: int, height: int) -> Strip:
+def strip_of(thread: int, p: Relabelled, strips: Strips, filters: int, height: int) -> Strip:
     planes = i32(p.groups * strips.filter_sets)
     n, rest = divide(thread, planes * strips.per_column * p.cols.size)
     plane, line, j = digits(rest, planes, strips.per_column, p.cols.size, strips.interleave)
@@ -69,7 +69,7 @@ def kernel(filters: int, real: Any) -> Kernel:
 
     @device
     def add_term(
-        source: Pointer, filter: Pointer, p: Problem, strip: Strip, term: Term, totals: Scratch
+        source: Pointer, filter: Pointer, p: Relabelled, strip: Strip, term: Term, totals: Scratch
     ) -> None:
         c, th, tw = term
         kh, kw = strip.rows.first_tap + th * p.rows.period, strip.cols.first_tap + tw * p.cols.period
@@ -87,7 +87,7 @@ def kernel(filters: int, real: Any) -> Kernel:
                 totals[r, s] = totals[r, s] + factors[r] * value if found else totals[r, s]
 
     def strips(
-        source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Problem, order: Strips
+        source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Relabelled, order: Strips
     ) -> None:
         strip = strip_of(i32(cuda.blockIdx.x * THREADS + cuda.threadIdx.x), p, order, filters, height)
         if strip.n >= p.batch:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller, u32
-from .problem import Problem, digits, offset
+from .problem import Relabelled, digits, offset
 
 THREADS = 128
 HEIGHT = 8  # a lane takes this many terms below one another, to spread the cost of finding the first
@@ -60,7 +60,7 @@ def team_total(totals: Scratch, team: int, lanes: int) -> float:
 
 
 @device
-def patch_of(team: int, p: Problem, teams: Teams, filters: int, patch: int) -> Patch:
+def patch_of(team: int, p: Relabelled, teams: Teams, filters: int, patch: int) -> Patch:
     """Beyond the last team, `f` or `i` is beyond out."""
     planes = i32(teams.filter_sets * p.groups * p.batch)
     plane, row, col = digits(team, planes, teams.patch_rows, teams.patch_cols, teams.interleave)
@@ -77,7 +77,7 @@ def kernel(filters: int, patch: int, has_source: bool, real: Any) -> Kernel:
 
     @device
     def add_term(
-        source: Pointer, filter: Pointer, p: Problem, own: Patch, c: int, kh: int, kw: int, totals: Scratch
+        source: Pointer, filter: Pointer, p: Relabelled, own: Patch, c: int, kh: int, kw: int, totals: Scratch
     ) -> None:
         factors = cuda.local.array(filters, real)
         for r in range(filters):
@@ -92,7 +92,9 @@ def kernel(filters: int, patch: int, has_source: bool, real: Any) -> Kernel:
                     cell = (r * patch + a) * patch + b
                     totals[cell] = totals[cell] + factors[r] * value if found else totals[cell]
 
-    def sums(source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Problem, teams: Teams) -> None:
+    def sums(
+        source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Relabelled, teams: Teams
+    ) -> None:
         shared, totals = cuda.shared.array(shared_shape, real), cuda.local.array(cells, real)
         for cell in range(cells):
             totals[cell] = 0

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from numba import cuda, int32
 
 from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller, u32, unrolled
-from .problem import FAR, Phase, Problem, bias_of
+from .problem import FAR, Phase, Relabelled, bias_of
 from .tiling import (
     NOWHERE,
     RUN,
@@ -62,7 +62,7 @@ def read_job(w: Scratch) -> Job:
 
 
 @device
-def in_source(p: Problem, shared: Shared, slot: int, h: int, w: int) -> bool:
+def in_source(p: Relabelled, shared: Shared, slot: int, h: int, w: int) -> bool:
     rows, cols = p.rows.source_size, p.cols.source_size
     return inside(shared.pixels[H, slot] + h, rows) & inside(shared.pixels[W, slot] + w, cols)
 
@@ -81,7 +81,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
     line_turns = -(-max(filters, pixels) // threads)
 
     @device
-    def list_lines(p: Problem, schedule: Schedule, job: Job, shared: Shared) -> None:
+    def list_lines(p: Relabelled, schedule: Schedule, job: Job, shared: Shared) -> None:
         for turn in range(line_turns):
             slot = u32(cuda.threadIdx.x + turn * threads)
             if slot < pixels:
@@ -93,7 +93,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
                 shared.filters[slot] = i32(f * p.filter.outer)
 
     @device
-    def list_terms(p: Problem, schedule: Schedule, shared: Shared, listed: int) -> int:
+    def list_terms(p: Relabelled, schedule: Schedule, shared: Shared, listed: int) -> int:
         """Fill the table with the terms that follow the first `listed`, and return how many."""
         job = read_job(shared.job)
         start, stop = term_range(p, schedule, job)
@@ -116,7 +116,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
 
     @device
     def fetch_source(
-        source: Pointer, p: Problem, shared: Shared, term: int, lane: int, into: Scratch
+        source: Pointer, p: Relabelled, shared: Shared, term: int, lane: int, into: Scratch
     ) -> None:
         entry = shared.terms[u32(term)]
         added, h, w = entry[SOURCE], entry[H], entry[W]
@@ -145,7 +145,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
     def add_terms(
         source: Pointer,
         filter: Pointer,
-        p: Problem,
+        p: Relabelled,
         schedule: Schedule,
         shared: Shared,
         count: int,
@@ -168,11 +168,11 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             cuda.syncthreads()
 
     @device
-    def start_of(bias: Pointer, p: Problem, job: Job, f: int) -> float:
+    def start_of(bias: Pointer, p: Relabelled, job: Job, f: int) -> float:
         return bias_of(bias, p, job.group, f) if p.biased and job.part == 0 else real(0)
 
     @device
-    def write(bias: Pointer, out: Pointer, p: Problem, shared: Shared, totals: Scratch) -> bool:
+    def write(bias: Pointer, out: Pointer, p: Relabelled, shared: Shared, totals: Scratch) -> bool:
         """Store the thread's cells, and return whether a NaN may be among them."""
         job, (row, col), checksum = read_job(shared.job), seat(cuda.threadIdx.x, down, across), real(0)
         for r in range(own_filters):
@@ -192,7 +192,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
         filter: Pointer,
         bias: Pointer,
         out: Pointer,
-        p: Problem,
+        p: Relabelled,
         schedule: Schedule,
         shared: Shared,
     ) -> None:
@@ -217,7 +217,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
                 out[at] = total
 
     def tiled(
-        source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Problem, schedule: Schedule
+        source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Relabelled, schedule: Schedule
     ) -> None:
         shared = Shared(
             cuda.shared.array(filter_shape, real),

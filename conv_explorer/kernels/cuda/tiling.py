@@ -7,7 +7,7 @@ term `(c, kh, kw)`. A line is a filter or a pixel, counted from the corner of th
 from typing import NamedTuple
 
 from .language import device, divide, i32, smaller, u32
-from .problem import Phase, Problem, digits, offset, phase_of
+from .problem import Phase, Relabelled, digits, offset, phase_of
 
 RUN = 4  # neighbouring cells of a slab that a thread reads together: 128 bits of float32
 NOWHERE = -1  # the offset in out of a pixel beyond the edge of the product
@@ -53,7 +53,7 @@ class Job(NamedTuple):
 
 
 @device
-def job_of(block: int, p: Problem, schedule: Schedule, filters: int, pixels: int) -> Job:
+def job_of(block: int, p: Relabelled, schedule: Schedule, filters: int, pixels: int) -> Job:
     """Blocks that run together share their pixels, and so find the source in the L2 cache."""
     rest, filter_tile = divide(block, schedule.filter_tiles)
     rest, first_col = divide(rest, smaller(p.cols.phases, p.cols.size))
@@ -65,18 +65,18 @@ def job_of(block: int, p: Problem, schedule: Schedule, filters: int, pixels: int
 
 
 @device
-def pixel_count(p: Problem, job: Job) -> int:
+def pixel_count(p: Relabelled, job: Job) -> int:
     return i32(p.batch * job.rows.size * job.cols.size)
 
 
 @device
-def term_range(p: Problem, schedule: Schedule, job: Job) -> tuple[int, int]:
+def term_range(p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int]:
     start = i32(job.part * schedule.part_terms)
     return start, smaller(start + schedule.part_terms, p.channels * job.rows.taps * job.cols.taps)
 
 
 @device
-def locate_pixel(line: int, p: Problem, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
+def locate_pixel(line: int, p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
     """What a pixel adds to the offset in the source, to `h`, to `w` and to the offset in out."""
     # A line beyond the edge repeats the last pixel, so that nothing but its store needs a test.
     wanted = i32(job.first_pixel + line)
@@ -89,7 +89,7 @@ def locate_pixel(line: int, p: Problem, schedule: Schedule, job: Job) -> tuple[i
 
 
 @device
-def locate_term(term: int, p: Problem, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
+def locate_term(term: int, p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
     """What a term adds to the offset in the source, to `h`, to `w` and to the offset in the filter."""
     c, th, tw = digits(term, p.channels, job.rows.taps, job.cols.taps, schedule.interleave_terms)
     h, w = i32(th * p.rows.tap_step), i32(tw * p.cols.tap_step)

@@ -7,7 +7,7 @@ more tap for the bias.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from .bands import Layout, Pattern, each_band, prefetch, read_layout
+from .bands import BandLayout, Pattern, each_band, prefetch, read_layout
 from .vectors import Register, Value, Vectors, leaf
 
 AHEAD = 512  # bytes of each row between a load and its prefetch
@@ -15,14 +15,14 @@ COLUMNS = 16  # per sum of correlate: long enough to be worth storing, and short
 
 
 @contextmanager
-def _channels(v: Vectors, layout: Layout, w: Value, taps: int) -> Iterator[tuple[Value, Value]]:
+def _channels(v: Vectors, layout: BandLayout, w: Value, taps: int) -> Iterator[tuple[Value, Value]]:
     """The loop over a pixel: each vector's offset, and its weights."""
     with v.loop(layout.pixel, step=v.bytes) as at:
         yield at.at_most(layout.pixel - v.bytes), w + at * (taps + 1)
 
 
 def _cells(
-    v: Vectors, layout: Layout, rows: dict[int, Value], corner: Value, columns: Sequence[int]
+    v: Vectors, layout: BandLayout, rows: dict[int, Value], corner: Value, columns: Sequence[int]
 ) -> Iterator[tuple[int, int, Value]]:
     """The vector at each of these rows and columns of a window."""
     for column in columns:

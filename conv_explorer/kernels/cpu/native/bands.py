@@ -4,7 +4,7 @@ They work on the tensors themselves, and on a few rows of y together, which shar
 is no padded copy: columns outside a plane are masked out of the load, and rows outside are a row of zeros.
 
 Each is called in the place of `multiply`. Its tables of sites hold a `Band` per patch, and its table of
-weights is a `Layout`.
+weights is a `BandLayout`.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from .records import Band
 from .vectors import Value, Vectors
 
 
-class Layout(NamedTuple):
+class BandLayout(NamedTuple):
     """Integers in the plan, and `Value`s in a leaf."""
 
     x_pitch: Any  # of a row
@@ -68,13 +68,13 @@ def prefetch(v: Vectors, start: Value, step: Value, size: int) -> None:
         v.prefetch(start + step * size + offset)
 
 
-def read_layout(v: Vectors, table: Value) -> Layout:
-    return Layout(*(v.entry(table, i) for i in range(len(Layout._fields))))
+def read_layout(v: Vectors, table: Value) -> BandLayout:
+    return BandLayout(*(v.entry(table, i) for i in range(len(BandLayout._fields))))
 
 
 @contextmanager
 def each_band(
-    v: Vectors, layout: Layout, x: Value, x_bands: Value, y: Value, y_bands: Value, count: Value
+    v: Vectors, layout: BandLayout, x: Value, x_bands: Value, y: Value, y_bands: Value, count: Value
 ) -> Iterator[tuple[Rows, Rows]]:
     with v.loop(count) as i:
         yield (

@@ -1,4 +1,4 @@
-"""The loop around the micro-kernel, shared by every algorithm, dtype and vector width.
+"""The loop around the micro-kernel, shared by every algorithm, dtype and size of vector.
 
 For gather and scatter, each block goes through
 
@@ -26,17 +26,19 @@ from .records import (
     Band,
     Frame,
     Header,
+    Job,
     Side,
     Span,
     Stage,
-    Task,
     Transform,
 )
 from .transfer import INWARD, OUTWARD, clear_padding, move_pixels, move_weights, spread_bias, step, word
 
+BAND_WORDS = len(Band._fields)
+
 
 @step
-def locate(side: Any, tensor: int, scratch: int, index: int, slot: int) -> tuple[Any, Any, int, int, int]:
+def locate(side: Side, tensor: int, scratch: int, index: int, slot: int) -> tuple[Span, Span, int, int, int]:
     """Patch `index`: its spans, its corner, and its first real cell there and in the tensor."""
     band, col = divmod(index, length(side.col_spans))
     sample, row = divmod(band, length(side.row_spans))
@@ -49,10 +51,10 @@ def locate(side: Any, tensor: int, scratch: int, index: int, slot: int) -> tuple
 
 
 @step
-def list_sites(stage: Any, side: Any, table: int, count: int, patch: int, rows: Any, cols: Any) -> int:
+def list_sites(stage: Stage, side: Side, table: int, count: int, patch: int, rows: Span, cols: Span) -> int:
     if stage.by_bands:
-        band = record(Band, table, count)
-        band.first, band.lead, band.real = patch, rows.lead, rows.real
+        for field, value in enumerate(Band(patch, rows.lead, rows.real)):
+            put(table, BAND_WORDS * count + field, value)
         return count + 1
     first = patch + rows.origin * side.row_pitch + cols.origin * side.col_pitch
     outer, outer_step, inner, inner_step = rows.sites, side.site_row, cols.sites, side.site_col
@@ -78,7 +80,7 @@ def run_transforms(transforms: int, inward: int, cells: int, points: int) -> int
 
 
 @step
-def transform_sites(side: Any, inward: int, scratch: int, count: int) -> int:
+def transform_sites(side: Side, inward: int, scratch: int, count: int) -> int:
     poisoned = 0
     if length(side.transforms):
         for i in range(count):
@@ -89,7 +91,9 @@ def transform_sites(side: Any, inward: int, scratch: int, count: int) -> int:
 
 
 @step
-def load_block(program: Any, stage: Any, side: Any, tensor: int, scratch: int, first: int, stop: int) -> int:
+def load_block(
+    program: Header, stage: Stage, side: Side, tensor: int, scratch: int, first: int, stop: int
+) -> int:
     """Make an operand's patches ready to multiply, and return how many sites they have."""
     count = 0
     for index in range(first, stop):
@@ -104,7 +108,7 @@ def load_block(program: Any, stage: Any, side: Any, tensor: int, scratch: int, f
 
 @step
 def start_result(
-    program: Any, stage: Any, side: Any, tensor: int, bias: int, scratch: int, first: int, stop: int
+    program: Header, stage: Stage, side: Side, tensor: int, bias: int, scratch: int, first: int, stop: int
 ) -> int:
     """Give the result's patches the values to which this block adds."""
     count = 0
@@ -122,7 +126,7 @@ def start_result(
 
 
 @step
-def store_result(program: Any, side: Any, tensor: int, scratch: int, first: int, stop: int) -> None:
+def store_result(program: Header, side: Side, tensor: int, scratch: int, first: int, stop: int) -> None:
     if not side.in_place:
         for index in range(first, stop):
             rows, cols, _, real, cell = locate(side, tensor, scratch, index, index - first)
@@ -130,9 +134,11 @@ def store_result(program: Any, side: Any, tensor: int, scratch: int, first: int,
 
 
 @step
-def look_ahead(program: Any, stage: Any, side: Any, tensor: int, scratch: int, task: Any, block: int) -> None:
-    if block < block_count(program, task) and stage.queue_limit > stage.queue:
-        first, stop = block_range(program, task, block)
+def look_ahead(
+    program: Header, stage: Stage, side: Side, tensor: int, scratch: int, job: Job, block: int
+) -> None:
+    if block < block_count(program, job) and stage.queue_limit > stage.queue:
+        first, stop = block_range(program, job, block)
         for index in range(first, stop):
             rows, cols, _, _, cell = locate(side, tensor, scratch, index, index - first)
             queue_patch(
@@ -141,39 +147,39 @@ def look_ahead(program: Any, stage: Any, side: Any, tensor: int, scratch: int, t
 
 
 @step
-def block_range(program: Any, task: Any, block: int) -> tuple[int, int]:
-    """The patches of a block. A task's blocks are as equal as can be."""
-    patches, blocks = task.stop - task.first, block_count(program, task)
-    return task.first + patches * block // blocks, task.first + patches * (block + 1) // blocks
+def block_range(program: Header, job: Job, block: int) -> tuple[int, int]:
+    """The patches of a block. A job's blocks are as equal as can be."""
+    patches, blocks = job.stop - job.first, block_count(program, job)
+    return job.first + patches * block // blocks, job.first + patches * (block + 1) // blocks
 
 
 @step
-def block_count(program: Any, task: Any) -> int:
-    return (task.stop - task.first + program.block - 1) // program.block
+def block_count(program: Header, job: Job) -> int:
+    return (job.stop - job.first + program.block - 1) // program.block
 
 
 @step
-def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: bool, loaded: bool) -> int:
-    """One task of gather or scatter."""
-    stage = record(Stage, task.stage, 0)
+def apply_weights(frame: int, program: Header, job: Job, scratch: int, packed: bool, loaded: bool) -> int:
+    """One job of gather or scatter."""
+    stage = record(Stage, job.stage, 0)
     source, result = record(Side, stage.source, 0), record(Side, stage.other, 0)
-    tensor, out = word(frame, source.operand) + task.source, word(frame, result.operand) + task.other
+    tensor, out = word(frame, source.operand) + job.source, word(frame, result.operand) + job.other
     bias = record(Frame, frame, 0).bias
     poisoned = 0
     if not packed:
-        weights = word(frame, program.weights_operand) + task.weights
+        weights = word(frame, program.weights_operand) + job.weights
         move_weights(program, INWARD, stage.packings, scratch, weights)
         poisoned = run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
-    for block in range(block_count(program, task)):
-        first, stop = block_range(program, task, block)
+    for block in range(block_count(program, job)):
+        first, stop = block_range(program, job, block)
         if not loaded:
             load_block(program, stage, source, tensor, scratch, first, stop)
         count = start_result(
-            program, stage, result, out, bias + task.bias if bias else 0, scratch, first, stop
+            program, stage, result, out, bias + job.bias if bias else 0, scratch, first, stop
         )
         if not stage.streaming or out % LINE:
-            look_ahead(program, stage, result, out, scratch, task, block + result.in_place)
-        look_ahead(program, stage, source, tensor, scratch, task, block + 1)
+            look_ahead(program, stage, result, out, scratch, job, block + result.in_place)
+        look_ahead(program, stage, source, tensor, scratch, job, block + 1)
         multiply_block(program, stage, scratch, count, block < 0)
         poisoned |= transform_sites(result, OUTWARD, scratch, count)
         store_result(program, result, out, scratch, first, stop)
@@ -181,33 +187,33 @@ def apply_weights(frame: int, program: Any, task: Any, scratch: int, packed: boo
 
 
 @step
-def correlate(frame: int, program: Any, task: Any, scratch: int, loaded: bool) -> int:
-    """One task of correlate."""
-    stage = record(Stage, task.stage, 0)
+def correlate(frame: int, program: Header, job: Job, scratch: int, loaded: bool) -> int:
+    """One job of correlate."""
+    stage = record(Stage, job.stage, 0)
     x, y = record(Side, stage.source, 0), record(Side, stage.other, 0)
     sums, subtotal = scratch + stage.sums, scratch + stage.subtotal
-    blocks, period = block_count(program, task), program.subtotal_blocks
+    blocks, period = block_count(program, job), program.subtotal_blocks
     if blocks > period:
         clear(subtotal, stage.sums_size)
     for block in range(blocks):
-        first, stop = block_range(program, task, block)
+        first, stop = block_range(program, job, block)
         if block and block % period == 0:
             call(program.add, (subtotal, sums, stage.sums_size))
         if not loaded:
-            load_block(program, stage, x, word(frame, x.operand) + task.source, scratch, first, stop)
-        count = load_block(program, stage, y, word(frame, y.operand) + task.other, scratch, first, stop)
-        look_ahead(program, stage, x, word(frame, x.operand) + task.source, scratch, task, block + 1)
-        look_ahead(program, stage, y, word(frame, y.operand) + task.other, scratch, task, block + 1)
+            load_block(program, stage, x, word(frame, x.operand) + job.source, scratch, first, stop)
+        count = load_block(program, stage, y, word(frame, y.operand) + job.other, scratch, first, stop)
+        look_ahead(program, stage, x, word(frame, x.operand) + job.source, scratch, job, block + 1)
+        look_ahead(program, stage, y, word(frame, y.operand) + job.other, scratch, job, block + 1)
         multiply_block(program, stage, scratch, count, block % period > 0)
     if blocks > period:
         call(program.add, (sums, subtotal, stage.sums_size))
     poisoned = run_transforms(stage.weight_transforms, OUTWARD, scratch, scratch)
-    move_weights(program, OUTWARD, stage.packings, scratch, part(frame, program, task.part) + task.weights)
+    move_weights(program, OUTWARD, stage.packings, scratch, part(frame, program, job.part) + job.weights)
     return poisoned
 
 
 @step
-def part(frame: int, program: Any, index: int) -> int:
+def part(frame: int, program: Header, index: int) -> int:
     """Where a partial result of correlate goes: `out`, or behind the workers' scratch memory."""
     call_ = record(Frame, frame, 0)
     if index == 0:
@@ -216,35 +222,35 @@ def part(frame: int, program: Any, index: int) -> int:
 
 
 @step
-def take_tasks(frame: int) -> None:
-    """Take tasks until none is left. Which thread runs a task makes no difference to the result."""
+def take_jobs(frame: int) -> None:
+    """Take jobs until none is left. Which thread runs a job makes no difference to the result."""
     program = record(Header, record(Frame, frame, 0).program, 0)
     worker = add_atomically(frame, ARRIVED, 1)
     if worker >= program.workers:
         return
     scratch = record(Frame, frame, 0).scratch + worker * program.scratch_size
-    tasks, previous = length(program.tasks), -1
+    jobs, previous = length(program.jobs), -1
     while True:
         index = add_atomically(frame, TAKEN, 1)
-        if index >= tasks:
+        if index >= jobs:
             return
-        task, last = record(Task, program.tasks, index), record(Task, program.tasks, max(previous, 0))
-        # What this worker's last task left in scratch may be just what this one needs.
-        same = previous >= 0 and last.stage == task.stage
+        job, last = record(Job, program.jobs, index), record(Job, program.jobs, max(previous, 0))
+        # What this worker's last job left in scratch may be just what this one needs.
+        same = previous >= 0 and last.stage == job.stage
         if not same:
-            clear(scratch, record(Stage, task.stage, 0).dirty)
-            reset_queue(scratch + record(Stage, task.stage, 0).queue)
-        packed = same and last.weights == task.weights
-        loaded = same and last.source == task.source and last.first == task.first
-        loaded = loaded and block_count(program, task) == 1
+            clear(scratch, record(Stage, job.stage, 0).dirty)
+            reset_queue(scratch + record(Stage, job.stage, 0).queue)
+        packed = same and last.weights == job.weights
+        loaded = same and last.source == job.source and last.first == job.first
+        loaded = loaded and block_count(program, job) == 1
         if program.correlating:
-            poisoned = correlate(frame, program, task, scratch, loaded)
+            poisoned = correlate(frame, program, job, scratch, loaded)
         else:
-            poisoned = apply_weights(frame, program, task, scratch, packed, loaded)
+            poisoned = apply_weights(frame, program, job, scratch, packed, loaded)
         if poisoned:
             add_atomically(frame, POISONED, 1)
         previous = index
-        if add_atomically(frame, DONE, 1) == tasks - 1:
+        if add_atomically(frame, DONE, 1) == jobs - 1:
             for other in range(1, program.parts):
                 call(
                     program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size)
@@ -256,9 +262,9 @@ def work(frame: int) -> None:
     partner = record(Frame, frame, 0).partner
     if partner and add_atomically(frame, STARTED, 1) % 2:
         frame, partner = partner, frame
-    take_tasks(frame)
+    take_jobs(frame)
     if partner:
-        take_tasks(partner)
+        take_jobs(partner)
 
 
 @compiled_once

@@ -1,6 +1,6 @@
 """What the driver needs and Numba lacks: reading records at an address, and calling a leaf."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +16,7 @@ def _word(builder: ir.IRBuilder, table: Any, index: Any) -> Any:
 
 
 @intrinsic
-def record(typing: Any, kind: Any, table: Any, index: Any) -> Any:
+def _record(typing: Any, kind: Any, table: Any, index: Any) -> Any:
     """Entry `index` of a table of the NamedTuple class `kind`, as a view of that memory."""
     fields = kind.instance_class._fields
     view = from_dtype(np.dtype([(name, np.int64) for name in fields], align=True))
@@ -29,7 +29,7 @@ def record(typing: Any, kind: Any, table: Any, index: Any) -> Any:
 
 
 @intrinsic
-def read(typing: Any, kind: Any, table: Any, index: Any) -> Any:
+def _read(typing: Any, kind: Any, table: Any, index: Any) -> Any:
     """Like `record`, but a copy, which can be returned inside a tuple."""
     count = len(kind.instance_class._fields)
     result = types.NamedUniTuple(types.int64, count, kind.instance_class)
@@ -39,6 +39,15 @@ def read(typing: Any, kind: Any, table: Any, index: Any) -> Any:
         return builder.load(builder.bitcast(pointer, context.get_value_type(result).as_pointer()))
 
     return result(kind, types.int64, types.int64), lower
+
+
+if TYPE_CHECKING:
+    Record = TypeVar("Record")
+
+    def record(kind: type[Record], table: int, index: int) -> Record: ...
+    def read(kind: type[Record], table: int, index: int) -> Record: ...
+else:
+    record, read = _record, _read
 
 
 @intrinsic

@@ -22,7 +22,7 @@ def multiply(
     b_terms: Value,
     term_count: Value,
     adding: Value,
-    width: Value,
+    floats: Value,
     queue: Value,
     *,
     rows: int,
@@ -32,16 +32,16 @@ def multiply(
 ) -> None:
     """A matrix product whose rows and terms are found through tables of offsets:
 
-        C[c_rows[i]][:width] (+)= sum over k of A[a_rows[i] + a_terms[k]] * B[b_terms[k]][:width]
+        C[c_rows[i]][:floats] (+)= sum over k of A[a_rows[i] + a_terms[k]] * B[b_terms[k]][:floats]
 
     With pixels in `a_rows` and taps in `a_terms` this is a convolution without an unfolded copy, and
     with the two tables exchanged it is the weight's gradient. A tile of `rows` by `vectors` sums stays
     in registers while the terms go by.
 
-    An entry of A is one float for all lanes, and `width` fits in one tile. When `adding`, rows of C may
-    overlap, and lanes beyond `width` keep their values.
+    An entry of A is one float for all lanes, and `floats` fits in one tile. When `adding`, rows of C may
+    overlap, and lanes beyond `floats` keep their values.
 
-    If `lanewise`, an entry of A is instead a row like B's, and `width` is any number of tiles. Such
+    If `lanewise`, an entry of A is instead a row like B's, and `floats` is any number of tiles. Such
     products wait for memory anyway, so they don't prefetch.
     """
     starts = [Register(a) for _ in range(rows)]
@@ -56,12 +56,12 @@ def multiply(
             for i, start in enumerate(starts):
                 start.value = a + v.entry(entries, i)
 
-        with v.loop(width * v.item, step=vectors * v.bytes) if lanewise else nullcontext(0) as at:
+        with v.loop(floats * v.item, step=vectors * v.bytes) if lanewise else nullcontext(0) as at:
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
             with _terms(v, term_count, None if lanewise else queue, unroll) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
-            last_lanes = None if lanewise else width - (vectors - 1) * v.lanes
+            last_lanes = None if lanewise else floats - (vectors - 1) * v.lanes
             _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes, streaming)
 
 
@@ -112,7 +112,7 @@ def _store(
 
 
 def _prefetch_some(v: Vectors, queue: Value) -> None:
-    """Ask for the next few lines of the Queue that `prefetch` filled."""
+    """Ask for the next few lines of the PrefetchQueue that `prefetch` filled."""
     cursor = v.entry(queue, CURSOR)
     size = (v.entry(queue, END) - cursor).at_most(v.entry(queue, BURST))
     with v.when(size > 0):

@@ -77,28 +77,28 @@ def _transpose_block(
     v: Vectors, target: Value, target_row: Value, source: Value, source_row: Value, rows: int, cols: int
 ) -> None:
     """Loads put 128-bit parts of different rows side by side, so no shuffle has to cross a part."""
-    part, width = SHUFFLE_BYTES // v.item, min(rows, v.lanes)
-    for row in range(0, rows, width):
+    part, lanes = SHUFFLE_BYTES // v.item, min(rows, v.lanes)
+    for row in range(0, rows, lanes):
         for col in range(0, cols, part):
             corner = source + source_row * row + col * v.item
             vectors = [
-                v.concatenate([v.load(corner + source_row * r, part) for r in range(i, width, part)])
+                v.concatenate([v.load(corner + source_row * r, part) for r in range(i, lanes, part)])
                 for i in range(part)
             ]
-            for i, vector in enumerate(_transpose_parts(v, vectors, width)):
+            for i, vector in enumerate(_transpose_parts(v, vectors, lanes)):
                 v.store(target + target_row * (col + i) + row * v.item, vector)
 
 
-def _transpose_parts(v: Vectors, vectors: list[Value], width: int) -> list[Value]:
+def _transpose_parts(v: Vectors, vectors: list[Value], lanes: int) -> list[Value]:
     """Interleaving the first half of n vectors with the second, log2(n) times, transposes them."""
     part = len(vectors)
     half = part // 2
     picks = [
         [
             base + start + i + side
-            for base in range(0, width, part)
+            for base in range(0, lanes, part)
             for i in range(half)
-            for side in (0, width)
+            for side in (0, lanes)
         ]
         for start in (0, half)
     ]

@@ -5,14 +5,12 @@ The driver queues the cache lines that it will need, and the micro-kernel asks f
 Where packed weights outgrow the caches, it is the next panel of those that is queued.
 """
 
-from typing import Any
-
 from ..machine import LINE
 from .memory import put, record
-from .records import BURST, CURSOR, END, Queue
+from .records import BURST, CURSOR, END, Header, PrefetchQueue, Side
 from .transfer import step
 
-QUEUE_HEADER = 8 * len(Queue._fields)
+QUEUE_HEADER = 8 * len(PrefetchQueue._fields)
 LONGEST_RANGE = 64 << 10  # every queue has room for so many bytes
 
 
@@ -23,7 +21,7 @@ def reset_queue(queue: int) -> None:
 
 
 @step
-def queue_patch(program: Any, queue: int, limit: int, side: Any, cell: int, rows: int, cols: int) -> None:
+def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, rows: int, cols: int) -> None:
     """Add a patch's lines in the order of memory, if it has a usual layout, until the queue is full."""
     if side.lane_stride == program.item and side.lanes > 1:
         size, inner, outer = side.lanes * program.item, (cols, side.col), (rows, side.row)
@@ -33,7 +31,7 @@ def queue_patch(program: Any, queue: int, limit: int, side: Any, cell: int, rows
             return
     if 0 < inner[1] <= size + LINE:  # no gaps worth skipping
         size, inner = size + (inner[0] - 1) * inner[1], (1, 0)
-    end = record(Queue, queue, 0).end
+    end = record(PrefetchQueue, queue, 0).end
     for run in range(side.runs):
         for i in range(outer[0]):
             for j in range(inner[0]):
@@ -57,5 +55,5 @@ def queue_range(queue: int, start: int, size: int) -> None:
 @step
 def pace_queue(queue: int, pauses: int) -> None:
     """Spread the queued lines evenly over the micro-kernel's pauses."""
-    state = record(Queue, queue, 0)
+    state = record(PrefetchQueue, queue, 0)
     put(queue, BURST, ((state.end - state.cursor) // 8 + pauses - 1) // max(pauses, 1) * 8)

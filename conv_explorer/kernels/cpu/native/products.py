@@ -1,24 +1,22 @@
-"""Multiplying a block that is ready: each Product of its Stage, as calls of a leaf."""
-
-from typing import Any
+"""Multiplying a block that is ready: each Multiplication of its Stage, as calls of a leaf."""
 
 from .memory import call, length, record
 from .microkernel import TERMS_PER_PAUSE
 from .prefetch import pace_queue, queue_range, reset_queue
-from .records import Panel, Product, Side
+from .records import Header, Multiplication, PanelStart, Side, Stage
 from .transfer import step, word
 
 Triple = tuple[int, int, int]
 
 
 @step
-def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: bool) -> None:
+def multiply_block(program: Header, stage: Stage, scratch: int, count: int, summing: bool) -> None:
     queue = scratch + stage.queue
     pace_queue(queue, count_pauses(program, stage, count))
     source, source_sites = sites_of(record(Side, stage.source, 0), scratch)
     other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
     for i in range(length(stage.products) if count else 0):
-        p = record(Product, stage.products, i)
+        p = record(Multiplication, stage.products, i)
         corners, sites = (source, other, scratch), (source_sites, other_sites, count)
         if program.correlating:
             sum_over_sites(p, corners, sites, summing, queue)
@@ -28,7 +26,7 @@ def multiply_block(program: Any, stage: Any, scratch: int, count: int, summing: 
 
 
 @step
-def sites_of(side: Any, scratch: int) -> tuple[int, int]:
+def sites_of(side: Side, scratch: int) -> tuple[int, int]:
     """A base address, and the table of offsets from it at which the products find each site."""
     if length(side.transforms):
         return scratch + side.points, side.point_sites
@@ -36,10 +34,10 @@ def sites_of(side: Any, scratch: int) -> tuple[int, int]:
 
 
 @step
-def count_pauses(program: Any, stage: Any, count: int) -> int:
+def count_pauses(program: Header, stage: Stage, count: int) -> int:
     pauses = 0
     for i in range(length(stage.products)):
-        p = record(Product, stage.products, i)
+        p = record(Multiplication, stage.products, i)
         rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
         if p.planes:
             rows *= length(p.planes)
@@ -48,25 +46,25 @@ def count_pauses(program: Any, stage: Any, count: int) -> int:
 
 
 @step
-def sum_over_sites(p: Any, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
+def sum_over_sites(p: Multiplication, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
     (x, y, w), (x_sites, y_sites, count) = corners, sites
-    step, tall = even_step(count, p.depth), tall_rows(p, length(p.taps))
+    step, tall = even_step(count, p.terms_per_call), tall_rows(p, length(p.taps))
     for site in range(0, count, step):
         for j in range(length(p.panels)):
-            panel = record(Panel, p.panels, j)
+            panel = record(PanelStart, p.panels, j)
             fetch_weights(p, w, j + 1, queue, length(p.taps), step)
             rows = (w + panel.weights, p.weight_rows, x + panel.source, p.taps, length(p.taps))
             terms = (x_sites + 8 * site, y + panel.other, y_sites + 8 * site, min(step, count - site))
-            multiply_rows(p, rows, tall, terms + (adding + site, p.width, queue))
+            multiply_rows(p, rows, tall, terms + (adding + site, p.lanes, queue))
 
 
 @step
-def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
+def sum_over_taps(p: Multiplication, corners: Triple, sites: Triple, queue: int) -> None:
     (source_sites, result_sites, count), taps = sites, length(p.taps)
-    step, tall = even_step(taps, p.depth), tall_rows(p, length(p.planes) if p.planes else count)
+    step, tall = even_step(taps, p.terms_per_call), tall_rows(p, length(p.planes) if p.planes else count)
     for site in range(count if p.planes else 1):
         for j in range(length(p.panels)):
-            panel = record(Panel, p.panels, j)
+            panel = record(PanelStart, p.panels, j)
             fetch_weights(p, corners[2], j + 1, queue, count, taps)
             source, result, w = (
                 corners[0] + panel.source,
@@ -81,24 +79,24 @@ def sum_over_taps(p: Any, corners: Triple, sites: Triple, queue: int) -> None:
                 else:
                     rows = (result, result_sites, source, source_sites, count)
                     terms = (source_taps, w, weight_taps)
-                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.width, queue))
+                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.lanes, queue))
 
 
 @step
-def pauses_in(p: Any, rows: int, terms: int) -> int:
+def pauses_in(p: Multiplication, rows: int, terms: int) -> int:
     return (rows + p.tile_rows - 1) // p.tile_rows * ((terms + TERMS_PER_PAUSE - 1) // TERMS_PER_PAUSE)
 
 
 @step
-def fetch_weights(p: Any, scratch: int, panel: int, queue: int, rows: int, terms: int) -> None:
+def fetch_weights(p: Multiplication, scratch: int, panel: int, queue: int, rows: int, terms: int) -> None:
     """Have a panel's weights arrive during a product of so many rows and terms."""
     if p.weights_ahead and panel < length(p.panels):
-        queue_range(queue, scratch + record(Panel, p.panels, panel).weights, p.weights_ahead)
+        queue_range(queue, scratch + record(PanelStart, p.panels, panel).weights, p.weights_ahead)
         pace_queue(queue, pauses_in(p, rows, terms))
 
 
 @step
-def tall_rows(p: Any, count: int) -> int:
+def tall_rows(p: Multiplication, count: int) -> int:
     """How many rows go into tiles of full height. The others, in lower tiles, leave fewer rows idle."""
     if p.short_rows == p.tile_rows:
         return count
@@ -108,7 +106,7 @@ def tall_rows(p: Any, count: int) -> int:
 
 
 @step
-def multiply_rows(p: Any, rows: Any, tall: int, rest: Any) -> None:
+def multiply_rows(p: Multiplication, rows: tuple[int, ...], tall: int, rest: tuple[int, ...]) -> None:
     c, c_rows, a, a_rows, count = rows
     if tall:
         call(p.leaf, (c, c_rows, a, a_rows, tall) + rest)

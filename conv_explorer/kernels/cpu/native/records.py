@@ -1,6 +1,6 @@
 """A plan as the driver reads it: records of 64-bit integers, some of them addresses of tables.
 
-A *slab* is the part of the channels that one task works on. A *patch* is a rectangle of one sample, and
+A *slab* is the part of the channels that one job works on. A *patch* is a rectangle of one sample, and
 a *block* is as many patches as are worked on at once. A *site* is one step of the kernel over a patch: a
 pixel of y, or a Winograd tile. Offsets and strides count bytes; "in scratch" means an offset into the
 worker's own scratch memory.
@@ -92,7 +92,7 @@ class Packing(NamedTuple):
     c_tensor: int
 
 
-class Panel(NamedTuple):
+class PanelStart(NamedTuple):
     """Offsets from a site of each side, and in scratch for the weights."""
 
     source: int
@@ -100,8 +100,8 @@ class Panel(NamedTuple):
     weights: int
 
 
-class Product(NamedTuple):
-    """Calls of the micro-kernel that differ only in their Panel."""
+class Multiplication(NamedTuple):
+    """Calls of the micro-kernel that differ only in their PanelStart."""
 
     leaf: int
     tile_rows: int
@@ -110,9 +110,9 @@ class Product(NamedTuple):
     panels: int
     taps: int  # table: offsets from a site of the source
     weight_rows: int  # table: the row of packed weights that goes with each tap
-    depth: int  # terms per call
+    terms_per_call: int
     adding: int
-    width: int  # lanes of a row of C
+    lanes: int  # of a row of C
     planes: int = 0  # if the rows of C are channels and not sites: tables of those, and of their weights
     plane_weights: int = 0
     weights_ahead: int = 0  # bytes of the next panel's weights to prefetch, in place of the next block
@@ -138,7 +138,7 @@ class Stage(NamedTuple):
     streaming: int = False  # whether the result is written past the caches
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     """A slab, and a range of patches."""
 
     stage: int
@@ -160,7 +160,7 @@ class Mover(NamedTuple):
 
 
 class Header(NamedTuple):
-    tasks: int
+    jobs: int
     workers: int
     scratch_size: int  # per worker
     correlating: int
@@ -181,8 +181,8 @@ class Frame(NamedTuple):
     """One call. The counters start at 0."""
 
     workers_arrived: int
-    tasks_taken: int
-    tasks_done: int
+    jobs_taken: int
+    jobs_done: int
     poisoned: int  # whether a scheme that smears met a NaN or an Inf
     threads_started: int
     partner: int  # the Frame of a call that runs beside this one, or 0
@@ -194,7 +194,7 @@ class Frame(NamedTuple):
     out: int
 
 
-class Queue(NamedTuple):
+class PrefetchQueue(NamedTuple):
     """In scratch, in front of the addresses of lines to prefetch."""
 
     cursor: int

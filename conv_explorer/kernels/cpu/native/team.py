@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from ...cache import cached_cfunc, compiled_once
-from .memory import add_atomically, call, record
+from .memory import add_atomically, call, put, record
 
 API = ("start_new_thread", "allocate_lock", "acquire_lock", "release_lock", "free_lock")
 NO_THREAD = 0xFFFFFFFF  # the low half of the identifier, when the system can start no more
@@ -29,25 +29,28 @@ class Team(NamedTuple):
     free_lock: int
 
 
+RUNNING, LOCK = range(2)
+
+
 def assist(address: int) -> None:
     team = record(Team, address, 0)
     call(team.entry, (team.frame,))
-    if add_atomically(address, 0, -1) == 1:
+    if add_atomically(address, RUNNING, -1) == 1:
         call(team.release_lock, (team.lock,))
 
 
 def lead(address: int) -> None:
     team = record(Team, address, 0)
-    team.lock = call(team.allocate_lock, (address,))
+    put(address, LOCK, call(team.allocate_lock, (address,)))
     if not team.lock:
         call(team.entry, (team.frame,))
         return
     call(team.acquire_lock, (team.lock, 1))
     for _ in range(team.size - 1):
         if call(team.start_new_thread, (team.assist, address)) & NO_THREAD == NO_THREAD:
-            add_atomically(address, 0, -1)
+            add_atomically(address, RUNNING, -1)
     call(team.entry, (team.frame,))
-    if add_atomically(address, 0, -1) > 1:
+    if add_atomically(address, RUNNING, -1) > 1:
         call(team.acquire_lock, (team.lock, 1))
     call(team.release_lock, (team.lock,))
     call(team.free_lock, (team.lock,))

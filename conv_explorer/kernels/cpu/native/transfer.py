@@ -4,16 +4,22 @@ In scratch, channels are innermost and padding is written out as zeros, so that 
 memory formats or borders.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
 
 from ..machine import LINE
 from .memory import call, clear, length, record
-from .records import Corner, Mover, Packing, Word
+from .records import Corner, Header, Mover, Packing, Side, Span, Word
 
-step = register_jitable(_nrt=False, error_model="numpy")
+Function = TypeVar("Function")
+
+
+def step(function: Function) -> Function:
+    """A part of the driver, compiled into it."""
+    return register_jitable(_nrt=False, error_model="numpy")(function)
+
 
 # As plain ints, Numba would compile each function once per value.
 INWARD, OUTWARD = np.array([1, 0])
@@ -29,7 +35,7 @@ def word(table: int, index: int) -> int:
 
 
 @step
-def move(program: Any, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
+def move(program: Header, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
     """Copy a box with the fastest leaf that fits it. Scratch is contiguous along `a`."""
     if b[0] == 1:
         b, c = c, b
@@ -73,7 +79,7 @@ def call_mover(leaf: int, inward: int, scratch: int, tensor: int, a: BoxAxis, b:
 
 
 @step
-def move_weights(program: Any, inward: int, packings: int, scratch: int, tensor: int) -> None:
+def move_weights(program: Header, inward: int, packings: int, scratch: int, tensor: int) -> None:
     for i in range(length(packings)):
         box = record(Packing, packings, i)
         a = (box.a_count, box.a_scratch, box.a_tensor)
@@ -86,7 +92,14 @@ def move_weights(program: Any, inward: int, packings: int, scratch: int, tensor:
 
 @step
 def move_planes(
-    program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int, strides: Any
+    program: Header,
+    inward: int,
+    side: Side,
+    patch: int,
+    tensor: int,
+    rows: int,
+    cols: int,
+    strides: tuple[int, ...],
 ) -> None:
     """So many pixels of every channel. `strides` are the tensor's: of lanes, runs, rows and columns."""
     if rows > 0 and cols > 0:
@@ -102,18 +115,20 @@ def move_planes(
 
 
 @step
-def move_pixels(program: Any, inward: int, side: Any, patch: int, tensor: int, rows: int, cols: int) -> None:
+def move_pixels(
+    program: Header, inward: int, side: Side, patch: int, tensor: int, rows: int, cols: int
+) -> None:
     strides = (side.lane_stride, side.run_stride, side.row, side.col)
     move_planes(program, inward, side, patch, tensor, rows, cols, strides)
 
 
 @step
-def spread_bias(program: Any, side: Any, patch: int, bias: int, rows: int, cols: int) -> None:
+def spread_bias(program: Header, side: Side, patch: int, bias: int, rows: int, cols: int) -> None:
     move_planes(program, INWARD, side, patch, bias, rows, cols, (side.lane_bias, side.run_bias, 0, 0))
 
 
 @step
-def clear_padding(program: Any, side: Any, patch: int, rows: Any, cols: Any) -> None:
+def clear_padding(program: Header, side: Side, patch: int, rows: Span, cols: Span) -> None:
     if side.col_pitch == program.item and cols.real < cols.extent:  # too many pieces to clear one by one
         clear(patch, rows.extent * side.row_pitch)
         return
