@@ -18,8 +18,12 @@ __all__ = [
     "call_backward",
     "check",
     "check_results",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "convert",
     "explain",
     "explore",
@@ -35,7 +39,7 @@ __all__ = [
 
 _SUBMODULES = ("grad", "nn", "recipes")
 _HOMES = {
-    "functional": ("conv2d", "conv_transpose2d"),
+    "functional": ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
     "operators.planning": ("plan",),
     "autograd.rules": ("Rules",),
     "nn": ("convert",),
@@ -49,7 +53,7 @@ if TYPE_CHECKING:
     from .autograd.rules import Rules
     from .checking import check, check_results, export_cases
     from .explorer import explain, explore, explore_model
-    from .functional import conv2d, conv_transpose2d
+    from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
     from .nn import convert
     from .operators.planning import plan
     from .tracing import backward_of, call_backward, graph, where

@@ -1,4 +1,4 @@
-"""The two operators, on NumPy arrays and on tensors."""
+"""The operators, on NumPy arrays and on tensors."""
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,7 +8,7 @@ from .operators.calls import forward
 if TYPE_CHECKING:
     from .autograd.rules import Rules
 
-__all__ = ["conv2d", "conv_transpose2d"]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 # A NumPy array or a tensor. torch can't be named here: arrays must work without importing it.
 Operand = TypeVar("Operand", bound=Any)
@@ -66,3 +66,99 @@ def conv_transpose2d(
     """
     arguments = stride, padding, dilation, groups, output_padding, "zeros", backend, algorithm
     return forward(conv_transpose2d, "conv_transpose2d", input, weight, bias, arguments, rules)
+
+
+def conv1d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    backend: str = "auto",
+    algorithm: str = "auto",
+    rules: "Rules | None" = None,
+) -> Operand:
+    """As `conv2d`. `input` is (N, C, L) or (C, L), `weight` (M, C / groups, kL).
+
+    >>> import numpy as np
+    >>> conv1d(np.ones((2, 5)), np.ones((4, 2, 2))).shape
+    (4, 4)
+    """
+    arguments = stride, padding, dilation, groups, 0, padding_mode, backend, algorithm
+    return forward(conv1d, "conv1d", input, weight, bias, arguments, rules)
+
+
+def conv_transpose1d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+    *,
+    backend: str = "auto",
+    algorithm: str = "auto",
+    rules: "Rules | None" = None,
+) -> Operand:
+    """As `conv_transpose2d`. `input` is (N, M, L) or (M, L).
+
+    >>> import numpy as np
+    >>> conv_transpose1d(np.ones((4, 4)), np.ones((4, 2, 2))).shape
+    (2, 5)
+    """
+    arguments = stride, padding, dilation, groups, output_padding, "zeros", backend, algorithm
+    return forward(conv_transpose1d, "conv_transpose1d", input, weight, bias, arguments, rules)
+
+
+def conv3d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting | str = 0,
+    dilation: Setting = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    backend: str = "auto",
+    algorithm: str = "auto",
+    rules: "Rules | None" = None,
+) -> Operand:
+    """As `conv2d`. `input` is (N, C, D, H, W) or (C, D, H, W), `weight` (M, C / groups, kD, kH, kW).
+
+    >>> import numpy as np
+    >>> conv3d(np.ones((2, 5, 5, 5)), np.ones((4, 2, 2, 2, 2))).shape
+    (4, 4, 4, 4)
+    """
+    arguments = stride, padding, dilation, groups, 0, padding_mode, backend, algorithm
+    return forward(conv3d, "conv3d", input, weight, bias, arguments, rules)
+
+
+def conv_transpose3d(
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Setting = 1,
+    padding: Setting = 0,
+    output_padding: Setting = 0,
+    groups: int = 1,
+    dilation: Setting = 1,
+    *,
+    backend: str = "auto",
+    algorithm: str = "auto",
+    rules: "Rules | None" = None,
+) -> Operand:
+    """As `conv_transpose2d`. `input` is (N, M, D, H, W) or (M, D, H, W).
+
+    >>> import numpy as np
+    >>> conv_transpose3d(np.ones((4, 4, 4, 4)), np.ones((4, 2, 2, 2, 2))).shape
+    (2, 5, 5, 5)
+    """
+    arguments = stride, padding, dilation, groups, output_padding, "zeros", backend, algorithm
+    return forward(conv_transpose3d, "conv_transpose3d", input, weight, bias, arguments, rules)

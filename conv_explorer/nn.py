@@ -1,7 +1,7 @@
-"""torch's two layers on our kernels, and the conversion of a model's layers into them."""
+"""torch's layers on our kernels, and the conversion of a model's layers into them."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, Literal, TypeVar
@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 
 from .autograd.rules import FORMAT, Rules, check_format, check_rules
-from .functional import conv2d, conv_transpose2d
+from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from .geometry.tables import RANKS
 from .operators.tasks import parse_options
 
-__all__ = ["Conv2d", "ConvTranspose2d", "convert"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "convert"]
 
-Size = int | tuple[int, int]
+Size = int | tuple[int, ...]
 PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -24,15 +25,17 @@ _FORMAT_KEY = "conv_explorer_format"
 
 
 class _Layer(torch.nn.Module):
-    """What our two layers add to torch's."""
+    """What our layers add to torch's."""
+
+    _operator: Callable[..., Tensor]
 
     def _configure(self, backend: str, algorithm: str, rules: Rules | None) -> None:
         parse_options(backend, algorithm)
         check_rules(rules)
         self.backend, self.algorithm, self.rules = backend, algorithm, rules
 
-    def _run(self, function: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Any:
-        return function(
+    def _run(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._operator(
             *arguments, **keywords, backend=self.backend, algorithm=self.algorithm, rules=self.rules
         )
 
@@ -51,16 +54,7 @@ class _Layer(torch.nn.Module):
         super().__setstate__(state)
 
 
-class Conv2d(_Layer, torch.nn.Conv2d):
-    """A `torch.nn.Conv2d`, with its arguments and state dict, that runs `conv_explorer.conv2d`.
-
-    The keywords `backend`, `algorithm` and `rules` are that function's. They are attributes too, which
-    may be changed between calls.
-
-    >>> Conv2d(3, 8, 3, stride=2, padding=1)(torch.zeros(1, 3, 8, 8)).shape
-    torch.Size([1, 8, 4, 4])
-    """
-
+class _Conv(_Layer):
     def __init__(
         self,
         in_channels: int,
@@ -85,15 +79,12 @@ class Conv2d(_Layer, torch.nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         settings = self.stride, self.padding, self.dilation, self.groups
-        return self._run(conv2d, input, weight, bias, *settings, padding_mode=self.padding_mode)
+        return self._run(input, weight, bias, *settings, padding_mode=self.padding_mode)
 
 
-class ConvTranspose2d(_Layer, torch.nn.ConvTranspose2d):
-    """A `torch.nn.ConvTranspose2d` that runs `conv_explorer.conv_transpose2d`. See `Conv2d`.
-
-    >>> ConvTranspose2d(8, 3, 3, stride=2, padding=1)(torch.zeros(1, 8, 4, 4), output_size=(8, 7)).shape
-    torch.Size([1, 3, 8, 7])
-    """
+class _ConvTranspose(_Layer):
+    kernel_size: tuple[int, ...]
+    _output_padding: Any
 
     def __init__(
         self,
@@ -121,18 +112,74 @@ class ConvTranspose2d(_Layer, torch.nn.ConvTranspose2d):
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
             raise ValueError(
-                f"ConvTranspose2d takes only padding_mode='zeros', but has {self.padding_mode!r}"
+                f"{type(self).__name__} takes only padding_mode='zeros', but has {self.padding_mode!r}"
             )
         extra: Any = self.output_padding
         if output_size is not None:
-            known: Any = (output_size, self.stride, self.padding, self.kernel_size, 2, self.dilation)
+            known: Any = (
+                output_size,
+                self.stride,
+                self.padding,
+                self.kernel_size,
+                len(self.kernel_size),
+                self.dilation,
+            )
             extra = tuple(self._output_padding(input, *known))
         settings = self.stride, self.padding, extra, self.groups, self.dilation
-        return self._run(conv_transpose2d, input, self.weight, self.bias, *settings)
+        return self._run(input, self.weight, self.bias, *settings)
 
 
-_OURS: dict[type, type[_Layer]] = {torch.nn.Conv2d: Conv2d, torch.nn.ConvTranspose2d: ConvTranspose2d}
-_NOT_2D = (torch.nn.Conv1d, torch.nn.Conv3d, torch.nn.ConvTranspose1d, torch.nn.ConvTranspose3d)
+class Conv2d(_Conv, torch.nn.Conv2d):
+    """A `torch.nn.Conv2d`, with its arguments and state dict, that runs `conv_explorer.conv2d`.
+
+    The keywords `backend`, `algorithm` and `rules` are that function's. They are attributes too, which
+    may be changed between calls.
+
+    >>> Conv2d(3, 8, 3, stride=2, padding=1)(torch.zeros(1, 3, 8, 8)).shape
+    torch.Size([1, 8, 4, 4])
+    """
+
+    _operator = staticmethod(conv2d)
+
+
+class ConvTranspose2d(_ConvTranspose, torch.nn.ConvTranspose2d):
+    """A `torch.nn.ConvTranspose2d` that runs `conv_explorer.conv_transpose2d`. See `Conv2d`.
+
+    >>> ConvTranspose2d(8, 3, 3, stride=2, padding=1)(torch.zeros(1, 8, 4, 4), output_size=(8, 7)).shape
+    torch.Size([1, 3, 8, 7])
+    """
+
+    _operator = staticmethod(conv_transpose2d)
+
+
+class Conv1d(_Conv, torch.nn.Conv1d):
+    """A `torch.nn.Conv1d` that runs `conv_explorer.conv1d`. See `Conv2d`."""
+
+    _operator = staticmethod(conv1d)
+
+
+class ConvTranspose1d(_ConvTranspose, torch.nn.ConvTranspose1d):
+    """A `torch.nn.ConvTranspose1d` that runs `conv_explorer.conv_transpose1d`. See `Conv2d`."""
+
+    _operator = staticmethod(conv_transpose1d)
+
+
+class Conv3d(_Conv, torch.nn.Conv3d):
+    """A `torch.nn.Conv3d` that runs `conv_explorer.conv3d`. See `Conv2d`."""
+
+    _operator = staticmethod(conv3d)
+
+
+class ConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
+    """A `torch.nn.ConvTranspose3d` that runs `conv_explorer.conv_transpose3d`. See `Conv2d`."""
+
+    _operator = staticmethod(conv_transpose3d)
+
+
+_OURS: dict[type, type[_Layer]] = {
+    ours.__bases__[1]: ours
+    for ours in (Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d)
+}
 
 
 def convert(
@@ -142,12 +189,14 @@ def convert(
     algorithm: str = "auto",
     rules: Rules | Callable[[str, Any], Rules | None] | None = None,
     include: str | Callable[[str, Any], bool] | None = None,
+    ranks: Collection[int] = (2,),
 ) -> Model:
-    """Turn the Conv2d and ConvTranspose2d layers of `model` into ours, in place, and return it.
+    """Turn the convolution layers of `model` into ours, in place, and return it.
 
     Each layer stays the same object, with its parameters and hooks. `include` picks layers by a glob over
     their names, or by a function of `(name, layer)`. `rules` may be such a function too, to give each layer
-    its own. One warning lists the convolutions that were picked and could not be converted.
+    its own. `ranks=(1, 2, 3)` takes 1-D and 3-D layers too. One warning lists the convolutions that were
+    picked and left alone.
 
     >>> convert(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), torch.nn.ReLU()), backend="reference")[0]
     Conv2d(3, 8, kernel_size=(1, 1), stride=(1, 1), backend='reference')
@@ -157,8 +206,10 @@ def convert(
     parse_options(backend, algorithm)
     if not callable(rules):
         check_rules(rules)
+    if not isinstance(ranks, Collection) or not ranks or any(rank not in RANKS for rank in ranks):
+        raise ValueError(f"ranks must hold some of 1, 2 and 3, as in ranks=(1, 2), but got {ranks!r}")
     picked = _picked(model, include)
-    obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer))}
+    obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer, ranks))}
 
     # Everything that can fail comes before the first change.
     changes: list[tuple[Any, type, Rules | None]] = []
@@ -185,25 +236,29 @@ def _picked(model: torch.nn.Module, include: Any) -> dict[str, torch.nn.Module]:
     names: dict[int, tuple[str, torch.nn.Module]] = {}
     for name, layer in model.named_modules(remove_duplicate=False):
         scripted = isinstance(layer, torch.jit.ScriptModule) and layer.original_name in __all__
-        if id(layer) in names or not (scripted or isinstance(layer, (*_OURS, *_NOT_2D))):
+        if id(layer) in names or not (scripted or isinstance(layer, tuple(_OURS))):
             continue
         if include is None or (include(name, layer) if callable(include) else fnmatchcase(name, include)):
             names[id(layer)] = name, layer
     return dict(names.values())
 
 
-def _obstacle(layer: torch.nn.Module) -> str | None:
+def _obstacle(layer: Any, ranks: Collection[int]) -> str | None:
     """Why converting `layer` would change, or fail to change, what it computes."""
     kind = type(layer).__name__
     if isinstance(layer, torch.jit.ScriptModule):
         return "it is TorchScript"
-    if isinstance(layer, _NOT_2D):
-        return f"{kind} is not a 2-D convolution"
+    if (rank := len(layer.kernel_size)) not in ranks:
+        return f"{kind} is a {rank}-D convolution; to convert it, pass ranks={(*sorted({rank, *ranks}),)}"
     base = next(base for base in (*_OURS.values(), *_OURS) if isinstance(layer, base))
     for method in ("forward", "_conv_forward"):
         if method in vars(layer) or getattr(type(layer), method) is not getattr(base, method):
             return f"{kind} has its own {method}"
-    taken = [name for name in ("backend", "algorithm", "rules", "_configure", "_run") if hasattr(layer, name)]
+    taken = [
+        name
+        for name in ("backend", "algorithm", "rules", "_configure", "_run", "_operator")
+        if hasattr(layer, name)
+    ]
     return f"{kind} has its own attribute {taken[0]!r}" if taken and base in _OURS else None
 
 

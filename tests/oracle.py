@@ -13,21 +13,33 @@ def torch_forward(case, input, weight, bias=None):
     settings = dict(case.settings)
     mode = settings.pop("padding_mode", "zeros")
     if mode != "zeros" or settings.get("padding") == "same":
-        layer = torch.nn.Conv2d(case.input[-3], case.weight[0], case.weight[2:], **settings, device="meta")
+        layer = getattr(torch.nn, case.op.title().replace("D", "d"))
+        layer = layer(
+            case.weight[1] * settings.get("groups", 1),
+            case.weight[0],
+            case.weight[2:],
+            **settings,
+            device="meta",
+        )
         input = F.pad(input, layer._reversed_padding_repeated_twice, "constant" if mode == "zeros" else mode)
         settings["padding"] = 0
     return getattr(F, case.op)(input, weight, bias, **settings)
 
 
 def channels_last(array):
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
 
 
 def make_operands(case, dtype="float64", seed=0):
     """Random NumPy operands in the case's layout: input, weight, bias (or None) and grad_output."""
     rng = np.random.default_rng(seed)
     output = torch_forward(case, torch.zeros(case.input).double(), torch.zeros(case.weight).double()).shape
-    shapes = {"input": case.input, "weight": case.weight, "bias": output[-3], "grad_output": output}
+    shapes = {
+        "input": case.input,
+        "weight": case.weight,
+        "bias": output[1 - len(case.weight)],
+        "grad_output": output,
+    }
     operands = {name: rng.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
     if not case.bias:
         operands["bias"] = None
@@ -36,6 +48,8 @@ def make_operands(case, dtype="float64", seed=0):
     converted = {"channels_last": ("input", "weight", "grad_output"), "channels_last weight": ("weight",)}
     for name in converted.get(case.layout, ()):
         operands[name] = channels_last(operands[name])
+    if case.layout == "non-contiguous output gradient":
+        operands["grad_output"] = operands["grad_output"].repeat(2, -1)[..., ::2]
     return operands
 
 
@@ -63,7 +77,9 @@ def our_results(case, operands, **options):
         "grad_weight": getattr(ce.grad, f"{case.op}_weight")(input, case.weight, grad_output, **keywords),
     }
     if bias is not None:
-        results["grad_bias"] = ce.grad.bias(grad_output, backend=options.get("backend", "auto"))
+        results["grad_bias"] = ce.grad.bias(
+            grad_output, backend=options.get("backend", "auto"), rank=len(case.weight) - 2
+        )
     return results
 
 

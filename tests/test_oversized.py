@@ -171,7 +171,7 @@ def test_check_names_a_mistake_under_a_wide_padding():
 def test_a_sweep_under_a_wide_stride_stays_small():
     cases = Space("conv2d", parse_choices("conv2d", {"stride": 1000})).sweep(64, random.Random(0))
     assert sum(np.prod(case.input_size) for case in cases) < 2**26
-    assert all(axis.y_size == 2 for case in cases[:6] for axis in case.conv.geometry[:2])
+    assert all(axis.y_size == 2 for case in cases[:6] for axis in case.conv.geometry.axes)
 
 
 def test_a_long_row_is_diagnosed_in_little_memory():

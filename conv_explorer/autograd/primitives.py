@@ -20,16 +20,16 @@ from ..operators.tensors import UNRECORDED
 from . import aten, batching
 
 # Exported programs store calls by these schemas: an argument may be added at the end, with a default,
-# and nothing else may change. `rows` and `cols` are the fields of `Axis`.
+# and nothing else may change. `depth`, `rows` and `cols` are the fields of `Axis`, or empty at a lower rank.
 SCHEMA = (
     "(Tensor first, Tensor second, Tensor? bias, SymInt[] rows, SymInt[] cols, SymInt groups, "
-    "str backend, str algorithm, bool channels_last) -> Tensor"
+    "str backend, str algorithm, bool channels_last, SymInt[] depth=[]) -> Tensor"
 )
 SUM_SCHEMA = "(Tensor y, str backend) -> Tensor"
 
 
 def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
-    """One primitive on valid 4-D operands, plus `bias` per channel of the result."""
+    """One primitive on valid, batched operands, plus `bias` per channel of the result."""
     if task.options.backend == "torch":
         return aten.run(task, first, second, bias)
     if private.is_plain(first, second, bias):
@@ -38,15 +38,15 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
         return run(first, second, bias, task, None)
     if torch.jit.is_tracing():
         raise NotImplementedError("torch.jit.trace can't record conv_explorer's kernels; use torch.export")
-    rows, cols, groups = task.geometry
-    settings = [*rows], [*cols], groups, *task.options, task.channels_last
+    depth, rows, cols = [[], [], *[list(axis) for axis in task.geometry.axes]][-3:]
+    settings = rows, cols, task.geometry.groups, *task.options, task.channels_last, depth
     return OPERATORS[task.primitive](first, second, bias, *settings)
 
 
 def channel_sum(y: Tensor, backend: str) -> Tensor:
-    """(N, C, H, W) summed to (C,)."""
+    """(N, C, ...) summed to (C,)."""
     if backend == "torch":
-        return y.sum((0, 2, 3))
+        return y.sum((0, *range(2, y.ndim)))
     if private.is_plain(y) and not (y.requires_grad and torch.is_grad_enabled()):
         return UNRECORDED.run_channel_sum(y, backend)
     return OPERATORS["channel_sum"](y, backend)
@@ -86,11 +86,15 @@ def tangent(task: Task, operands: Sequence[Tensor], d_first: Any, d_second: Any,
         first, second = map(private.without_tangent, operands)
         if d_first is None and d_second is None:
             shape = task.geometry.result_shape(task.primitive, first.shape, second.shape)
-            return d_bias[:, None, None].expand(shape).clone()
+            return _spread(d_bias, shape).clone()
         if d_first is None:
             return apply(task, first, d_second, d_bias)
         result = apply(task, d_first, second, d_bias)
         return result if d_second is None else result + apply(task, first, d_second)
+
+
+def _spread(per_channel: Tensor, shape: Sequence[int]) -> Tensor:
+    return per_channel[(..., *[None] * (len(shape) - 2))].expand(shape)
 
 
 class Primitive(private.OneLevelFunction):
@@ -130,7 +134,7 @@ class ChannelSum(private.OneLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Any:
-        return cotangent[:, None, None].expand(ctx.shape), None, None
+        return _spread(cotangent, ctx.shape), None, None
 
     @staticmethod
     def jvp(ctx: Any, d_y: Tensor, *_: None) -> Tensor:
@@ -142,8 +146,11 @@ class ChannelSum(private.OneLevelFunction):
 FUNCTIONS: dict[str, Any] = {name: type(name.title(), (Primitive,), {}) for name in PRIMITIVES}
 
 
-def _task(name: str, rows: Any, cols: Any, groups: int, backend: str, algorithm: str, last: bool) -> Task:
-    return Task(name, Geometry(Axis(*rows), Axis(*cols), groups), Options(backend, algorithm), last)
+def _task(
+    name: str, rows: Any, cols: Any, groups: int, backend: str, algorithm: str, last: bool, depth: Any = ()
+) -> Task:
+    axes = tuple(Axis(*fields) for fields in (depth, rows, cols) if fields)
+    return Task(name, Geometry(axes, groups), Options(backend, algorithm), last)
 
 
 @private.never_compiled

@@ -32,8 +32,7 @@ class Layer(NamedTuple):
     @property
     def flops(self) -> int:
         """Of the three passes by a direct algorithm."""
-        rows, cols, _ = self.convolution.geometry
-        return 3 * 2 * self.input[0] * rows.y_size * cols.y_size * prod(self.weight)
+        return 3 * 2 * self.convolution.products
 
     @property
     def size(self) -> int:
@@ -83,7 +82,7 @@ def _layer(row: Any, label: str, path: str | Path) -> Layer:
             {name: row[name] for name in SETTINGS if name in row},
         )
         if not layer.convolution.batched or not layer.input[0]:
-            raise ValueError(f"input must be (N, C, H, W) with N at least 1, but is {layer.input}")
+            raise ValueError(f"input must be (N, C, ...) with N at least 1, but is {layer.input}")
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{label} of {path}: {error}") from error
     return layer

@@ -41,7 +41,7 @@ def require_computable(conv: Convolution) -> None:
 
 def require_traceable(conv: Convolution) -> None:
     """The terms of a cell can be looked up."""
-    for axis, padded in zip(conv.geometry[:-1], conv.padded_plane, strict=True):
+    for axis, padded in zip(conv.geometry.axes, conv.padded_plane, strict=True):
         require_at_most(MOST_MEETINGS, padded, "an axis would have {} cells with its padding", "use less")
         what = f"{axis.y_size:,} windows of {axis.kernel:,} taps would make {{}} meetings along one axis"
         require_at_most(MOST_MEETINGS, axis.y_size * axis.kernel, what, "use a smaller input or kernel")

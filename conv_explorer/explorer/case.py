@@ -123,7 +123,7 @@ class Case:
     def cell_near(self, result: str, planes: Planes, centre: Pair | None = None) -> Index:
         """A cell of the result in these planes with many terms, near a position of y or the middle."""
         require_traceable(self.conv)
-        side, (rows, cols, _) = roles_of(self.op, result).side, self.conv.geometry
+        side, ((rows, cols), _) = roles_of(self.op, result).side, self.conv.geometry
         cell = list(planes.lead(self.conv, side))
         if result == "grad_bias":
             return (cell[1],)

@@ -121,7 +121,7 @@ def frame_of(conv: Convolution, axis: int) -> Border:
     before, after = conv.padding[axis]
     if conv.padding_mode != "zeros":
         return Border(before, np.array(conv.border(axis)))
-    inner = np.arange(conv.geometry[axis].x_size)  # type: ignore[union-attr]
+    inner = np.arange(conv.geometry.axes[axis].x_size)
     return Border(before, np.pad(inner, (before, after), constant_values=PADDING))
 
 

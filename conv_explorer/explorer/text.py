@@ -53,7 +53,7 @@ def formula(case: Case, result: str) -> tuple[str, str]:
     >>> print(formula(Case("conv2d", {"input": ones, "weight": ones}, stride=2, padding=1), "grad_weight")[0])
     grad_weight[m,c,kh,kw] = Σ over n,oh,ow of input[n,c,2·oh−1+kh,2·ow−1+kw] × grad_output[n,m,oh,ow]
     """
-    roles, (rows, cols, groups) = roles_of(case.op, result), case.conv.geometry
+    roles, ((rows, cols), groups) = roles_of(case.op, result), case.conv.geometry
     if result == "grad_bias":
         n, channel, row, col = LETTERS[roles.side]
         return f"grad_bias[{channel}] = Σ over n,{row},{col} of grad_output[{n},{channel},{row},{col}]", ""

@@ -38,36 +38,46 @@ def x_position(axis: Axis, o: int, k: int) -> int:
     return o * axis.stride - axis.padding + k * axis.dilation
 
 
+UNIT = Axis(1, 1, 1, 1, 0, 1)  # an axis that changes nothing
+
+
 class Geometry(NamedTuple):
     """All that a kernel needs besides its operands, whose shapes give the batch and the channels."""
 
-    rows: Axis
-    cols: Axis
+    axes: tuple[Axis, ...]  # one to three, the outermost first
     groups: int
 
     @property
-    def axes(self) -> tuple[Axis, ...]:
-        return self.rows, self.cols
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def rows(self) -> Axis:
+        """A signal of one axis is one row."""
+        return (UNIT, *self.axes)[-2]
+
+    @property
+    def cols(self) -> Axis:
+        return self.axes[-1]
+
+    def extent(self, side: str) -> Shape:
+        """The spatial sizes of "x", "y" or "w"."""
+        return tuple([a.x_size if side == "x" else a.y_size if side == "y" else a.kernel for a in self.axes])
 
     def result_shape(self, primitive: str, first: Shape, second: Shape) -> Shape:
         """The shape of `primitive` applied to operands of these shapes."""
-        rows, cols, groups = self
         if primitive == "gather":
-            return (first[0], second[0], rows.y_size, cols.y_size)
+            return (first[0], second[0], *self.extent("y"))
         if primitive == "scatter":
-            return (first[0], second[1] * groups, rows.x_size, cols.x_size)
-        return (second[1], first[1] // groups, rows.kernel, cols.kernel)
+            return (first[0], second[1] * self.groups, *self.extent("x"))
+        return (second[1], first[1] // self.groups, *self.extent("w"))
 
     def fits(self, primitive: str, first: Shape, second: Shape) -> bool:
         """Whether operands of these shapes are the ones that this geometry describes."""
-        if len(first) != 4 or len(second) != 4:
+        if not len(first) == len(second) == 2 + self.rank:
             return False
-        rows, cols, groups = self
         result = self.result_shape(primitive, first, second)
         sides = dict(zip(PRIMITIVES[primitive], (first, second, result), strict=True))
         batch, (m, c) = first[0], sides["w"][:2]
-        return m % groups == 0 and sides == {
-            "x": (batch, c * groups, rows.x_size, cols.x_size),
-            "w": (m, c, rows.kernel, cols.kernel),
-            "y": (batch, m, rows.y_size, cols.y_size),
-        }
+        leads = {"x": (batch, c * self.groups), "w": (m, c), "y": (batch, m)}
+        return m % self.groups == 0 and sides == {s: (*lead, *self.extent(s)) for s, lead in leads.items()}

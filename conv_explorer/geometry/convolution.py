@@ -14,16 +14,16 @@ from .settings import (
     choice,
     entries,
     integer,
-    pair,
+    per_axis,
     torch_order,
 )
-from .tables import OPERATORS
+from .tables import OPERATORS, is_transposed, rank_of
 
-AXIS_NAMES = ("height", "width")
+AXIS_NAMES = ("depth", "height", "width")
 
 
 class Convolution(NamedTuple):
-    """A valid call. Shapes are 4-D, also where the user's operands have no batch axis.
+    """A valid call. Shapes have a batch axis, also where the user's operands have none.
 
     With a padding mode other than "zeros", the input is padded before any kernel runs, and `geometry`
     describes that padded input.
@@ -35,19 +35,19 @@ class Convolution(NamedTuple):
     weight_shape: Shape
     output_shape: Shape
     batched: bool
-    padding: tuple[Pair, Pair]  # (top, bottom), (left, right)
+    padding: tuple[Pair, ...]  # before and after each axis
     padding_mode: str
-    output_padding: Pair
+    output_padding: Shape
 
     @property
     def padded_shape(self) -> Shape:
         """Under a padding mode: the shape of the padded input."""
-        return (*self.input_shape[:2], self.geometry.rows.x_size, self.geometry.cols.x_size)
+        return (*self.input_shape[:2], *self.geometry.extent("x"))
 
     @property
     def x_shape(self) -> Shape:
         """The shape of the side that the windows lie on, without its padding."""
-        return self.input_shape if self.op == "conv2d" else self.output_shape
+        return self.output_shape if is_transposed(self.op) else self.input_shape
 
     @property
     def padded_plane(self) -> Shape:
@@ -57,7 +57,7 @@ class Convolution(NamedTuple):
     @property
     def unfolded(self) -> int:
         """The cells of all windows of x together: the size of im2col's matrix."""
-        return math.prod(self.x_shape[:2]) * math.prod(a.y_size * a.kernel for a in self.geometry[:-1])
+        return math.prod(self.x_shape[:2]) * math.prod(a.y_size * a.kernel for a in self.geometry.axes)
 
     @property
     def products(self) -> int:
@@ -144,24 +144,24 @@ def resolve(
     >>> resolve("conv_transpose2d", (2, 4, 5, 5), (4, 3, 3, 3), stride=2, output_padding=1).output_shape
     (2, 3, 12, 12)
     """
-    transposed = choice("op", op, OPERATORS) == "conv_transpose2d"
+    transposed, rank = is_transposed(choice("op", op, OPERATORS)), rank_of(op)
     choice("padding_mode", padding_mode, ("zeros",) if transposed else PADDING_MODES)
-    _check_types(transposed, padding, stride=stride, dilation=dilation, output_padding=output_padding)
+    _check_types(op, padding, stride=stride, dilation=dilation, output_padding=output_padding)
     groups = integer("groups", groups)
-    strides, dilations = pair("stride", stride, 1), pair("dilation", dilation, 1)
-    extra = pair("output_padding", output_padding, 0)
-    if not transposed and extra != (0, 0):
-        raise TypeError(f"output_padding belongs to conv_transpose2d, but conv2d got {output_padding!r}")
+    strides, dilations = per_axis("stride", stride, 1, rank), per_axis("dilation", dilation, 1, rank)
+    extra = per_axis("output_padding", output_padding, 0, rank)
+    if not transposed and extra != (0,) * rank:
+        raise TypeError(f"output_padding belongs to conv_transpose{rank}d, but {op} got {output_padding!r}")
     input_shape, weight_shape = tuple(input_shape), tuple(weight_shape)
-    channels = _output_channels(transposed, input_shape, weight_shape, groups)
-    batched = len(input_shape) == 4
+    channels = _output_channels(transposed, rank, input_shape, weight_shape, groups)
+    batched = len(input_shape) == 2 + rank
     if not batched:
         input_shape = (1, *input_shape)
-    spans = [dilations[a] * (weight_shape[2 + a] - 1) + 1 for a in (0, 1)]
+    spans = [dilations[a] * (weight_shape[2 + a] - 1) + 1 for a in range(rank)]
     pads = _padding(padding, strides, spans)
 
     axes = []
-    for a, name in enumerate(AXIS_NAMES):
+    for a, name in enumerate(("length",) if rank == 1 else AXIS_NAMES[-rank:]):
         size, before = input_shape[2 + a], pads[a][0]
         if transposed:
             if extra[a] >= max(strides[a], dilations[a]):
@@ -176,10 +176,8 @@ def resolve(
             x_size, before = (size, before) if padding_mode == "zeros" else (size + before + pads[a][1], 0)
         axes.append(Axis(x_size, y_size, weight_shape[2 + a], strides[a], before, dilations[a]))
 
-    rows, cols = axes
-    plane = (rows.x_size, cols.x_size) if transposed else (rows.y_size, cols.y_size)
-    output_shape = (input_shape[0], channels, *plane)
-    geometry = Geometry(rows, cols, groups)
+    geometry = Geometry(tuple(axes), groups)
+    output_shape = (input_shape[0], channels, *geometry.extent("x" if transposed else "y"))
     return Convolution(
         op, geometry, input_shape, weight_shape, output_shape, batched, pads, padding_mode, extra
     )
@@ -198,55 +196,64 @@ def recall(op: str, input_shape: Shape, weight_shape: Shape, *settings: Any) -> 
     return resolve(op, input_shape, weight_shape, *settings)
 
 
-def _check_types(transposed: bool, padding: Any, **settings: Any) -> None:
+def _check_types(op: str, padding: Any, **settings: Any) -> None:
     """As in torch, a setting of the wrong type is reported before any wrong value."""
     for name, value in settings.items():
-        entries(name, value)
+        entries(name, value, rank_of(op))
     if not isinstance(padding, str):
-        entries("padding", padding)
-    elif transposed:
-        raise TypeError(f"padding of conv_transpose2d must be an int or a pair of ints, but got {padding!r}")
+        entries("padding", padding, rank_of(op))
+    elif is_transposed(op):
+        raise TypeError(f"padding of {op} must be an int or one int per axis, but got {padding!r}")
 
 
-def _output_channels(transposed: bool, input_shape: Shape, weight_shape: Shape, groups: int) -> int:
+def check_rank(name: str, shape: Shape, rank: int) -> None:
+    if len(shape) not in (1 + rank, 2 + rank):
+        axes = ", ".join("L" if rank == 1 else "DHW"[-rank:])
+        raise RuntimeError(
+            f"{name} must be {2 + rank}-D (N, C, {axes}) or {1 + rank}-D (C, {axes}), but has shape {shape}"
+        )
+
+
+def _output_channels(
+    transposed: bool, rank: int, input_shape: Shape, weight_shape: Shape, groups: int
+) -> int:
     layout = "in_channels, out_channels / groups" if transposed else "out_channels, in_channels / groups"
-    if len(input_shape) not in (3, 4):
-        raise RuntimeError(f"input must be 4-D (N, C, H, W) or 3-D (C, H, W), but has shape {input_shape}")
-    if len(weight_shape) != 4:
-        raise RuntimeError(f"weight must be 4-D ({layout}, kH, kW), but has shape {weight_shape}")
+    layout += "".join(f", k{letter}" for letter in "DHW"[-rank:])
+    check_rank("input", input_shape, rank)
+    if len(weight_shape) != 2 + rank:
+        raise RuntimeError(f"weight must be {2 + rank}-D ({layout}), but has shape {weight_shape}")
     if min(weight_shape) < 1:
         raise RuntimeError(f"weight must have no axis of size 0, but has shape {weight_shape}")
-    if min(input_shape[-3:]) < 1:
+    if min(input_shape[-1 - rank :]) < 1:
         raise RuntimeError(f"input may be empty only along the batch axis, but has shape {input_shape}")
     if groups < 1:
         raise RuntimeError(f"groups must be at least 1, but got {groups}")
     if weight_shape[0] % groups:
         raise RuntimeError(
-            f"groups={groups} must divide the first axis of weight ({layout}, kH, kW), "
-            f"which has shape {weight_shape}"
+            f"groups={groups} must divide the first axis of weight ({layout}), which has shape {weight_shape}"
         )
     sides = (weight_shape[0], weight_shape[1] * groups)
     expected, channels = sides if transposed else (sides[1], sides[0])
-    if input_shape[-3] != expected:
+    if input_shape[-1 - rank] != expected:
         raise RuntimeError(
-            f"input of shape {input_shape} has {input_shape[-3]} channels, but weight of shape "
-            f"{weight_shape} ({layout}, kH, kW) with groups={groups} expects {expected}"
+            f"input of shape {input_shape} has {input_shape[-1 - rank]} channels, but weight of shape "
+            f"{weight_shape} ({layout}) with groups={groups} expects {expected}"
         )
     return channels
 
 
-def _padding(padding: Any, strides: Pair, spans: list[int]) -> tuple[Pair, Pair]:
+def _padding(padding: Any, strides: Shape, spans: list[int]) -> tuple[Pair, ...]:
     if not isinstance(padding, str):
-        rows, cols = pair("padding", padding, 0)
-        return (rows, rows), (cols, cols)
+        return tuple([(cells, cells) for cells in per_axis("padding", padding, 0, len(spans))])
     if padding == "valid":
-        return (0, 0), (0, 0)
+        return ((0, 0),) * len(spans)
     if padding != "same":
-        raise RuntimeError(f"padding must be 'same', 'valid', an int or a pair of ints, but got {padding!r}")
-    if strides != (1, 1):
+        raise RuntimeError(
+            f"padding must be 'same', 'valid', an int or one int per axis, but got {padding!r}"
+        )
+    if max(strides) != 1:
         raise RuntimeError(f"padding='same' needs stride 1, but got stride={strides}")
-    # The odd cell goes to the bottom and the right.
-    return ((spans[0] - 1) // 2, spans[0] // 2), ((spans[1] - 1) // 2, spans[1] // 2)
+    return tuple([((span - 1) // 2, span // 2) for span in spans])  # the odd cell goes to the end
 
 
 def _check_border(axis: str, size: int, pads: Pair, mode: str) -> None:

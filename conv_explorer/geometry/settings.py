@@ -69,34 +69,43 @@ def integer(name: str, value: Any, expected: str = "an int") -> int:
     raise TypeError(f"{name} must be {expected}, but got {value!r} of type {type(value).__name__}")
 
 
-def entries(name: str, value: Any) -> list[int]:
+def entries(name: str, value: Any, rank: int) -> list[int]:
     items = value if isinstance(value, (tuple, list)) else (value,)
-    return [integer(name, item, "an int or a sequence of 1 or 2 ints") for item in items]
+    return [integer(name, item, f"an int or a sequence of {_lengths(rank)} ints") for item in items]
 
 
-def pair(name: str, value: Any, minimum: int) -> Pair:
-    """One value for both axes, or one each.
+def _lengths(rank: int) -> str:
+    return "1" if rank == 1 else f"1 or {rank}"
 
-    >>> pair("stride", 2, minimum=1), pair("stride", [2, 3], minimum=1)
-    ((2, 2), (2, 3))
+
+def per_axis(name: str, value: Any, minimum: int, rank: int) -> Shape:
+    """One value for all axes, or one each.
+
+    >>> per_axis("stride", 2, minimum=1, rank=3), per_axis("stride", [2, 3], minimum=1, rank=2)
+    ((2, 2, 2), (2, 3))
     """
-    numbers = entries(name, value)
-    if len(numbers) not in (1, 2):
-        raise RuntimeError(f"{name} must have 1 or 2 entries, but got {value!r}")
+    numbers = entries(name, value, rank)
+    if len(numbers) not in (1, rank):
+        raise RuntimeError(f"{name} must have {_lengths(rank)} entries, but got {value!r}")
     if min(numbers) < minimum:
         raise RuntimeError(f"{name} must be at least {minimum}, but got {value!r}")
     if max(numbers) > LARGEST_SETTING:
         raise RuntimeError(f"{name} must be at most {LARGEST_SETTING}, but got {value!r}")
-    return numbers[0], numbers[-1]
+    return tuple(numbers * (rank // len(numbers)))
+
+
+def pair(name: str, value: Any, minimum: int) -> Pair:
+    rows, cols = per_axis(name, value, minimum, 2)
+    return rows, cols
 
 
 def compact(setting: Any) -> Any:
-    """A pair of equal numbers as one number."""
-    return setting[0] if isinstance(setting, tuple) and setting[0] == setting[1] else setting
+    """A tuple of equal numbers as one number."""
+    return setting[0] if isinstance(setting, tuple) and setting == setting[:1] * len(setting) else setting
 
 
 def are_literal(settings: tuple[Any, ...]) -> bool:
-    """Whether each is an int, a string or a tuple of two ints, so that together they can key a cache.
+    """Whether each is an int, a string or a tuple of ints, so that together they can key a cache.
 
     Nothing else can: True and 1.0 equal 1 but are refused, and a tensor may change.
 
@@ -107,8 +116,11 @@ def are_literal(settings: tuple[Any, ...]) -> bool:
         kind = type(value)
         if kind is int or kind is str:
             continue
-        if kind is not tuple or len(value) != 2 or type(value[0]) is not int or type(value[1]) is not int:
+        if kind is not tuple:
             return False
+        for entry in value:
+            if type(entry) is not int:
+                return False
     return True
 
 

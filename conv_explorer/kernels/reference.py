@@ -1,67 +1,95 @@
 """The three primitives as plain loops: the specification that every other kernel is tested against.
 
 All three visit the same terms and differ in one line: the side that is added to.
-The index letters are explained in `algebra`.
+`o`, `k` and `i` are positions in y, the
+kernel and x, with an entry per axis: (oh, ow) in 2-D. The index letters are explained in `geometry.tables`.
 """
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
-from ..geometry import Geometry, x_position
+from ..geometry import Axis, Geometry, Shape, x_position
 from .cache import cached_jit
 
 register_jitable(x_position)
 kernel: Callable[[Callable[..., None]], Callable[..., None]] = partial(cached_jit, backend="reference")
 
 
+def x_cell(axes: tuple[Axis, ...], o: Shape, k: Shape) -> Shape:
+    """Where position `o` of y and tap `k` meet x."""
+    return (x_position(axes[0], o[0], k[0]), *x_cell(axes[1:], o[1:], k[1:])) if axes else ()
+
+
+@overload(x_cell, strict=False)
+def _x_cell(axes: Any, o: Any, k: Any) -> Any:
+    """Numba must know the length of a tuple, so it unrolls that recursion while it compiles."""
+    if len(axes) == 1:
+        return lambda axes, o, k: (x_position(axes[0], o[0], k[0]),)
+    return lambda axes, o, k: (x_position(axes[0], o[0], k[0]), *x_cell(axes[1:], o[1:], k[1:]))
+
+
+@register_jitable
+def inside(i: Shape, size: Shape) -> bool:
+    """Whether a position lies in x, and not in its padding."""
+    for axis in range(len(i)):  # noqa: SIM110
+        if not 0 <= i[axis] < size[axis]:
+            return False
+    return True
+
+
 @kernel
 def gather(x: np.ndarray, w: np.ndarray, y: np.ndarray, geometry: Geometry) -> None:
     """Each cell of y collects the window of x that the kernel covers."""
-    rows, cols, groups = geometry
     y[:] = 0
-    for n, m, oh, ow in np.ndindex(y.shape):
-        first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
-        for c, kh, kw in np.ndindex(w.shape[1:]):
-            ih, iw = x_position(rows, oh, kh), x_position(cols, ow, kw)
-            if 0 <= ih < rows.x_size and 0 <= iw < cols.x_size:
-                y[n, m, oh, ow] += x[n, first + c, ih, iw] * w[m, c, kh, kw]
+    for n, m in np.ndindex(y.shape[:2]):
+        first = m // (w.shape[0] // geometry.groups) * w.shape[1]  # of m's group
+        for o in np.ndindex(y.shape[2:]):
+            for c in range(w.shape[1]):
+                for k in np.ndindex(w.shape[2:]):
+                    i = x_cell(geometry.axes, o, k)
+                    if inside(i, x.shape[2:]):
+                        y[n, m, *o] += x[n, first + c, *i] * w[m, c, *k]
 
 
 @kernel
 def scatter(y: np.ndarray, w: np.ndarray, x: np.ndarray, geometry: Geometry) -> None:
     """Each cell of y adds a scaled copy of the kernel to its window of x."""
-    rows, cols, groups = geometry
     x[:] = 0
-    for n, m, oh, ow in np.ndindex(y.shape):
-        first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
-        for c, kh, kw in np.ndindex(w.shape[1:]):
-            ih, iw = x_position(rows, oh, kh), x_position(cols, ow, kw)
-            if 0 <= ih < rows.x_size and 0 <= iw < cols.x_size:
-                x[n, first + c, ih, iw] += y[n, m, oh, ow] * w[m, c, kh, kw]
+    for n, m in np.ndindex(y.shape[:2]):
+        first = m // (w.shape[0] // geometry.groups) * w.shape[1]  # of m's group
+        for o in np.ndindex(y.shape[2:]):
+            for c in range(w.shape[1]):
+                for k in np.ndindex(w.shape[2:]):
+                    i = x_cell(geometry.axes, o, k)
+                    if inside(i, x.shape[2:]):
+                        x[n, first + c, *i] += y[n, m, *o] * w[m, c, *k]
 
 
 @kernel
 def correlate(x: np.ndarray, y: np.ndarray, w: np.ndarray, geometry: Geometry) -> None:
     """Each cell of y adds a scaled copy of its window of x to the kernel."""
-    rows, cols, groups = geometry
     w[:] = 0
-    for n, m, oh, ow in np.ndindex(y.shape):
-        first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
-        for c, kh, kw in np.ndindex(w.shape[1:]):
-            ih, iw = x_position(rows, oh, kh), x_position(cols, ow, kw)
-            if 0 <= ih < rows.x_size and 0 <= iw < cols.x_size:
-                w[m, c, kh, kw] += x[n, first + c, ih, iw] * y[n, m, oh, ow]
+    for n, m in np.ndindex(y.shape[:2]):
+        first = m // (w.shape[0] // geometry.groups) * w.shape[1]  # of m's group
+        for o in np.ndindex(y.shape[2:]):
+            for c in range(w.shape[1]):
+                for k in np.ndindex(w.shape[2:]):
+                    i = x_cell(geometry.axes, o, k)
+                    if inside(i, x.shape[2:]):
+                        w[m, c, *k] += x[n, first + c, *i] * y[n, m, *o]
 
 
 @kernel
 def sum_per_channel(y: np.ndarray, total: np.ndarray) -> None:
     """grad_bias: the bias was added to every cell of its channel."""
     total[:] = 0
-    for n, m, oh, ow in np.ndindex(y.shape):
-        total[m] += y[n, m, oh, ow]
+    for n, m in np.ndindex(y.shape[:2]):
+        for o in np.ndindex(y.shape[2:]):
+            total[m] += y[n, m, *o]
 
 
 KERNELS = {"gather": gather, "scatter": scatter, "correlate": correlate}
@@ -85,7 +113,7 @@ def run(
     result = np.empty(out.shape, first.dtype)
     KERNELS[primitive](first, second, result, geometry)
     with np.errstate(all="ignore"):
-        out[...] = result if bias is None else result + bias[:, None, None]
+        out[...] = result if bias is None else result + bias.reshape(-1, *[1] * geometry.rank)
 
 
 def channel_sum(y: np.ndarray, out: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""torch's own samples and error cases for the two operators.
+"""torch's own samples and error cases for the operators.
 
 Importing them freezes the flags of `torch.backends`, so `main` is run in a process of its own.
 """
@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import conv_explorer as ce
+from conv_explorer.geometry.tables import OPERATORS
 from tests.autograd.examples import OUR_BACKENDS
 from tests.oracle import TOLERANCE
 
@@ -51,7 +52,7 @@ def main():
     from torch.testing._internal.common_methods_invocations import op_db
 
     counts = {}
-    for op in ("conv2d", "conv_transpose2d"):
+    for op in OPERATORS:
         info, ours = next(info for info in op_db if info.name == f"nn.functional.{op}"), getattr(ce, op)
         for dtype in DTYPES:
             samples = list(info.sample_inputs("cpu", dtype))

@@ -23,6 +23,8 @@ def test_torchs_own_samples_and_error_cases_pass():
     print(counts)
     assert counts["conv2d"]["samples"] >= 30 and counts["conv2d"]["errors"] >= 10
     assert counts["conv_transpose2d"]["samples"] >= 12
+    assert len(counts) == 6 and all(count["samples"] >= 8 for count in counts.values())
+    assert counts["conv1d"]["errors"] >= 8 and counts["conv3d"]["errors"] >= 8
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -32,7 +34,7 @@ def test_each_primitive_passes_opcheck(name, channels_last):
     sides = {"x": x, "w": w, "y": y}
     first, second, result = (sides[side] for side in PRIMITIVES[name])
     bias = None if name == "correlate" else torch.ones(result.shape[1]).double().requires_grad_()
-    rows, cols, groups = resolve(CONV.op, CONV.input, CONV.weight, **CONV.settings).geometry
+    (rows, cols), groups = resolve(CONV.op, CONV.input, CONV.weight, **CONV.settings).geometry
     arguments = first, second, bias, [*rows], [*cols], groups, "auto", "auto", channels_last
     assert set(torch.library.opcheck(OPERATORS[name], arguments).values()) == {"SUCCESS"}
 
@@ -46,8 +48,9 @@ def test_the_channel_sum_passes_opcheck():
 def as_our_call(node, input):
     """The function and its settings for an ONNX node, or None where torch's settings can't spell it."""
     attributes = {attribute.name: get_attribute_value(attribute) for attribute in node.attribute}
-    pads = attributes.get("pads", [0] * 4)
-    if input.ndim != 4 or pads[:2] != pads[2:] or {"auto_pad", "output_shape"} & set(attributes):
+    rank = input.ndim - 2
+    pads = attributes.get("pads", [0] * 2 * rank)
+    if pads[:rank] != pads[rank:] or {"auto_pad", "output_shape"} & set(attributes):
         return None
     names = {
         "strides": "stride",
@@ -56,7 +59,8 @@ def as_our_call(node, input):
         "output_padding": "output_padding",
     }
     settings = {ours: attributes[theirs] for theirs, ours in names.items() if theirs in attributes}
-    return ce.conv2d if node.op_type == "Conv" else ce.conv_transpose2d, settings | {"padding": pads[:2]}
+    op = f"conv{rank}d" if node.op_type == "Conv" else f"conv_transpose{rank}d"
+    return getattr(ce, op), settings | {"padding": pads[:rank]}
 
 
 @pytest.mark.parametrize("backend", OUR_BACKENDS)
@@ -77,4 +81,4 @@ def test_the_onnx_cases_that_map_pass(backend):
                 )
             passed.append(case.name)
     print(len(passed), "of", len(onnx_cases._NodeTestCases))
-    assert len(passed) >= 11
+    assert len(passed) >= 13 and {"test_convtranspose_1d", "test_convtranspose_3d"} <= set(passed)

@@ -23,7 +23,7 @@ STRANGE = [
 ]
 
 
-def draw(rng):
+def draw(rng, rank):
     """A call in which each part is now and then wrong."""
 
     def rarely(chance=0.03):
@@ -38,7 +38,7 @@ def draw(rng):
     def setting(*usual):
         if rarely(0.4):
             return number(*usual)
-        length = rng.choice((0, 3)) if rarely() else rng.choice((1, 2, 2, 2))
+        length = rng.choice((0, rank + 1, rank - 1)) if rarely() else rng.choice((1, rank, rank, rank))
         return rng.choice((tuple, list))(number(*usual) for _ in range(length))
 
     def spoilt(shape):
@@ -49,8 +49,8 @@ def draw(rng):
     batch = rng.choice(((), (0,), (1,), (1,), (2,), (2,)))
     given, made = (m, c) if transposed else (c, m)
     shapes = [
-        spoilt((*batch, given * groups, rng.randint(1, 7), rng.randint(1, 7))),
-        spoilt((m * groups, c, rng.randint(1, 4), rng.randint(1, 4))),
+        spoilt((*batch, given * groups, *(rng.randint(rank - 1 or 1, 7) for _ in range(rank)))),
+        spoilt((m * groups, c, *(rng.randint(1, 4) for _ in range(rank)))),
     ]
     if rarely(0.5):
         shapes.append(spoilt((made * groups,)))
@@ -65,15 +65,14 @@ def draw(rng):
     if transposed:
         settings["output_padding"] = setting(0, 0, 0, 1, 2)
     elif rarely(0.25):  # only torch's layer has padding modes, and it takes plain pairs
-        settings["padding"] = (rng.randint(0, 4), rng.randint(0, 4))
+        settings["padding"] = tuple(rng.randint(0, 4) for _ in range(rank))
         settings["padding_mode"] = rng.choice(PADDING_MODES[1:])
-    return "conv_transpose2d" if transposed else "conv2d", shapes, settings
+    return f"conv{'_transpose' * transposed}{rank}d", shapes, settings
 
 
 def in_torch(op, input, *operands, padding_mode=None, **settings):
     if padding_mode:
-        rows, cols = settings.pop("padding")
-        input = F.pad(input, (cols, cols, rows, rows), padding_mode)
+        input = F.pad(input, [cells for cells in settings.pop("padding")[::-1] for _ in "ab"], padding_mode)
     return getattr(F, op)(input, *operands, **settings)
 
 
@@ -88,6 +87,7 @@ def verdict(function, *arguments, **settings):
 
 def documented(op, shapes, settings, ours, theirs):
     """The name of the listed difference that explains why we refuse this call as we do."""
+    sample = slice(-1 - int(op[-2]), None)
     values = [v for s in settings.values() for v in (s if isinstance(s, (tuple, list)) else [s])]
     if ours is TypeError:
         if any(
@@ -100,7 +100,7 @@ def documented(op, shapes, settings, ours, theirs):
     if any(type(v) is int and v > LARGEST_SETTING for v in values) and not isinstance(ours, tuple):
         return "huge settings"
     if ours is RuntimeError:
-        if 0 in shapes[0][-3:] or 0 in shapes[1] or (isinstance(theirs, tuple) and 0 in theirs[-3:]):
+        if 0 in shapes[0][sample] or 0 in shapes[1] or (isinstance(theirs, tuple) and 0 in theirs[sample]):
             return "empty along another axis than the batch"
         if shapes[0][0] == 0 and isinstance(theirs, tuple):
             filled = [torch.zeros(shape).double() for shape in ((1, *shapes[0][1:]), *shapes[1:])]
@@ -109,10 +109,10 @@ def documented(op, shapes, settings, ours, theirs):
     return None
 
 
-def fuzz(count, seed):
+def fuzz(count, seed, rank):
     rng, tally = random.Random(seed), Counter()
     for index in range(count):
-        op, shapes, settings = draw(rng)
+        op, shapes, settings = draw(rng, rank)
         operands = [np.zeros(shape) for shape in shapes]
         tensors = [torch.from_numpy(operand) for operand in operands]
         theirs = verdict(in_torch, op, *tensors, **settings)
@@ -129,7 +129,8 @@ def fuzz(count, seed):
 
 @pytest.mark.filterwarnings("ignore:Using padding")
 @pytest.mark.parametrize("count", [4_000, pytest.param(100_000, marks=pytest.mark.full)])
-def test_calls_are_accepted_and_refused_as_torch_does(count):
-    tally = fuzz(count, seed=count)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_calls_are_accepted_and_refused_as_torch_does(count, rank):
+    tally = fuzz(count, seed=count, rank=rank)
     assert min(tally["accepted"], tally["RuntimeError"]) > count / 5 and tally["TypeError"] > count / 20
     assert tally["accepted"] + tally["RuntimeError"] + tally["TypeError"] > 0.95 * count

@@ -34,7 +34,7 @@ def sketch_of(case: SeededCase) -> Sketch:
     if case.op == "conv2d":
         rows, cols = (
             (size + sum(pads) - axis.dilation * (axis.kernel - 1) - 1) % axis.stride
-            for size, pads, axis in zip(conv.input_shape[2:], conv.padding, conv.geometry[:2], strict=True)
+            for size, pads, axis in zip(conv.input_shape[2:], conv.padding, conv.geometry.axes, strict=True)
         )
         extra = (rows, cols)
     batch, inputs, outputs = (

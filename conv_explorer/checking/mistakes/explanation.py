@@ -26,7 +26,7 @@ def _is_ungrouped(case: SeededCase) -> bool:
 
 
 def _is_roomy(case: SeededCase) -> bool:
-    return all(axis.kernel > 1 and axis.y_size > 1 for axis in case.conv.geometry[:2])
+    return all(axis.kernel > 1 and axis.y_size > 1 for axis in case.conv.geometry.axes)
 
 
 # A known mistake can stand beside an unknown one. Where no hypothesis explains all the cases, one may

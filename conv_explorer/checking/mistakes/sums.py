@@ -70,7 +70,7 @@ def sum_of(case: SeededCase, operands: Operands, result: str) -> Summation:
     rows, cols = (
         size + sum(pads) - x_position(axis._replace(padding=0), axis.y_size - 1, axis.kernel - 1) - 1
         for size, pads, axis in zip(
-            case.conv.x_shape[2:], case.conv.padding, case.conv.geometry[:2], strict=True
+            case.conv.x_shape[2:], case.conv.padding, case.conv.geometry.axes, strict=True
         )
     )
     settings = (

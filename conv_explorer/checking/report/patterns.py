@@ -13,7 +13,7 @@ from ..cases.sketches import sketch_of
 def _overlaps(case: SeededCase) -> bool:
     return any(
         o * axis.stride == k * axis.dilation
-        for axis in case.conv.geometry[:2]
+        for axis in case.conv.geometry.axes
         for o in range(1, min(axis.y_size, axis.dilation + 1))
         for k in range(1, axis.kernel)
     )
@@ -55,7 +55,7 @@ CONDITIONS: dict[str, Callable[[SeededCase], bool]] = {
     'padding_mode is "reflect"': lambda c: c.padding_mode == "reflect",
     "the padding is as wide as the kernel": lambda c: any(
         pads[0] > axis.dilation * (axis.kernel - 1)
-        for pads, axis in zip(c.conv.padding, c.conv.geometry[:2], strict=True)
+        for pads, axis in zip(c.conv.padding, c.conv.geometry.axes, strict=True)
     ),
     "a group has several input channels": lambda c: c.input_size[1] > c.groups,
     "a group has several output channels": lambda c: c.conv.output_shape[1] > c.groups,

@@ -29,7 +29,7 @@ def _gather(case: Case, result: str) -> list[Step]:
 
 
 def _scatter(case: Case, result: str) -> list[Step]:
-    names, (rows, cols, groups) = names_of(case.op, result), case.conv.geometry
+    names, ((rows, cols), groups) = names_of(case.op, result), case.conv.geometry
     ids = picked(ids_of(case, names["y"]), _spread(rows), _spread(cols))
     y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="inserted zero")
     w = rearranged(case, "weight, flipped", "weight", "w", ids_of(case, "weight")[:, :, ::-1, ::-1])

@@ -26,7 +26,7 @@ CAPTIONS = {
 
 def sheet(case: Case, result: str) -> Sheet:
     names, roles = names_of(case.op, result), roles_of(case.op, result)
-    rows, cols, _ = case.conv.geometry
+    (rows, cols), _ = case.conv.geometry
     taps, places = rows.kernel * cols.kernel, rows.y_size * cols.y_size
     require_drawable("the unfolded matrix", case.shape(names["x"])[1] * taps, case.shape("input")[0] * places)
     y = ids_of(case, names["y"])
@@ -49,7 +49,7 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _unfolded(case: Case, name: str) -> np.ndarray:
     """Rows are (c, kh, kw), and columns (n, oh, ow)."""
-    rows, cols, _ = case.conv.geometry
+    (rows, cols), _ = case.conv.geometry
     spans = tuple(axis.dilation * (axis.kernel - 1) + 1 for axis in (rows, cols))
     windows = sliding_window_view(padded_ids(case, name), spans, (2, 3))  # type: ignore[call-overload]
     windows = windows[:, :, :: rows.stride, :: cols.stride, :: rows.dilation, :: cols.dilation]

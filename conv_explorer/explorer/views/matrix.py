@@ -23,7 +23,7 @@ CAPTIONS = {
 
 def sheet(case: Case, result: str) -> Sheet:
     names, side = names_of(case.op, result), roles_of(case.op, result).side
-    rows, cols, _ = case.conv.geometry
+    (rows, cols), _ = case.conv.geometry
     width = case.shape(names["x"])[1] * rows.x_size * cols.x_size
     require_drawable("the matrix", math.prod(case.shape(names["y"])[1:]), width)
     is_padded = case.conv.padding_mode != "zeros"
@@ -44,7 +44,7 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _matrix(case: Case, name: str) -> np.ndarray:
     """The weight in each cell of A. Rows are (m, oh, ow), and columns (c, ih, iw)."""
-    ids, (rows, cols, groups) = ids_of(case, name), case.conv.geometry
+    ids, ((rows, cols), groups) = ids_of(case, name), case.conv.geometry
     (ih, kh, oh), (iw, kw, ow) = _inside(rows)[:, :, None], _inside(cols)
     ms, cs = len(ids) // groups, ids.shape[1]
     matrix = np.full((len(ids), rows.y_size, cols.y_size, groups * cs, rows.x_size, cols.x_size), FILLER)

@@ -26,7 +26,7 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _stamped(case: Case, result: str) -> np.ndarray:
     names, side = names_of(case.op, result), roles_of(case.op, result).side
-    rows, cols, groups = case.conv.geometry
+    (rows, cols), groups = case.conv.geometry
     require_drawable("all stamps together", rows.y_size, cols.y_size, rows.kernel, cols.kernel)
     ids = {s: padded_ids(case, name) if s == "x" else ids_of(case, name) for s, name in names.items()}
     sides = {

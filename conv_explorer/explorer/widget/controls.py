@@ -69,7 +69,7 @@ class Controls(widgets.VBox):
         look = {"layout": widgets.Layout(), "style": widgets.widget_description.DescriptionStyle()}
         self.pairs = {name: PairControl(name, self._report, look) for name in PER_AXIS}
         self.singles: dict[str, Any] = {
-            "op": widgets.ToggleButtons(options=list(OPERATORS)),
+            "op": widgets.ToggleButtons(options=list(OPERATORS)[:2]),
             "backend": widgets.Dropdown(options=BACKENDS, description="backend", **look),
             **{
                 name: widgets.BoundedIntText(1, min=1, max=_LARGEST, description=name, **look)

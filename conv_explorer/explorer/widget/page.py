@@ -29,7 +29,7 @@ def page_of(case: Case, view: str, result: str, cell: Index | None) -> str:
             f"the operands have {cells:,} cells, but a page may hold {LARGEST_PAGE:,}; "
             "explain fewer samples or channels, or save a .png or .svg"
         )
-    meetings = sum(axis.y_size * axis.kernel for axis in case.conv.geometry[:-1])
+    meetings = sum(axis.y_size * axis.kernel for axis in case.conv.geometry.axes)
     what = "the page would list {} meetings of a window with a tap"
     require_at_most(MOST_LISTED_MEETINGS, meetings, what, "save a .png or .svg")
     selection = Selection.opening(case, view, result, cell)

@@ -42,7 +42,7 @@ class Selection(NamedTuple):
     def opening(cls, case: Case, view: str, result: str, cell: Any) -> "Selection":
         """On `cell`. Without one, in the first planes that have a wrong cell, or else more than zeros."""
         require_viewable(case.conv)
-        rows, cols, _ = case.conv.geometry
+        (rows, cols), _ = case.conv.geometry
         names = choice("view", view, VIEWS), choice("result", result, RESULTS)
         selection = cls(*names, centre=(rows.y_size // 2, cols.y_size // 2))
         if cell is None and not isinstance(shown := case.shown(result), str):
@@ -222,7 +222,7 @@ class _Packer:
         return self.keep(pack(part) | {"shape": list(array.shape), "start": start, "size": list(part.shape)})
 
     def centre(self, side: str) -> list[int]:
-        cell, (rows, cols, _) = self.selection.cell, self.case.conv.geometry
+        cell, ((rows, cols), _) = self.selection.cell, self.case.conv.geometry
         if cell and len(cell) == 4 and side == roles_of(self.case.op, self.selection.result).side:
             return list(cell[2:])
         axes = zip((rows, cols), self.selection.centre, strict=True)

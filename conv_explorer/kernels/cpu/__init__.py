@@ -23,6 +23,8 @@ def program_for(
     threads: int,
 ) -> Program | None:
     """None if a single window is too large for scratch memory. The arguments are those of `describe`."""
+    if geometry.rank == 3:
+        return None
     problem = describe(primitive, item, shapes, strides, geometry, bias_stride)
     found = choices(problem, machine(), threads, algorithm)
     return None if all(choice.scheme.smears for choice in found) else Program(found)

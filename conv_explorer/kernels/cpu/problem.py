@@ -111,6 +111,12 @@ def describe(
 ) -> Problem:
     """`shapes` are the two operands', and `strides` the operands' and the result's."""
     sides = PRIMITIVES[primitive]
+    if geometry.rank == 1:
+        sizes = (*shapes, geometry.result_shape(primitive, *shapes))
+        a, b, out = (
+            (*step[:2], size[2] * step[2], step[2]) for size, step in zip(sizes, strides, strict=True)
+        )
+        strides = a, b, out
     shape = dict(zip(sides, (*shapes, geometry.result_shape(primitive, *shapes)), strict=True))
     stride = dict(zip(sides, strides, strict=True))
     operand = dict(zip(sides, (FIRST, SECOND, OUT), strict=True))

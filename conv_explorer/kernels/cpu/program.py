@@ -54,7 +54,7 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
             corners = (
                 group_starts[:, None, None] * per_group + starts[:, None] * per_channel + (0, 0, p.w.start, 0)
             )
-            table = np.empty((corners[..., 0].size, len(ranges), len(records.Job._fields)), np.int64)
+            table = np.empty((corners[..., 0].size, len(ranges), len(records.SlabJob._fields)), np.int64)
             table[..., 0], table[..., 1:5] = tables.add([stage]), corners.reshape(-1, 1, 4)
             table[..., 5:] = [(first, stop, part) for part, (first, stop) in enumerate(ranges)]
             jobs.append(table.reshape(-1, table.shape[-1]))

@@ -30,7 +30,7 @@ _add_up = cached_jit(add_up, "cpu", fastmath={"reassoc"})
 def channel_sum(y: np.ndarray, out: np.ndarray) -> None:
     batch, channels = y.shape[:2]
     totals = np.zeros(channels)
-    pixels = y.transpose(0, 2, 3, 1)
+    pixels = np.moveaxis(y, 1, -1)
     pieces: Iterable[np.ndarray]
     if pixels.flags.c_contiguous:
         pieces = [pixels.reshape(-1, channels, 1)]

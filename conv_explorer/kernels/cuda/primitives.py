@@ -89,7 +89,7 @@ def _prepare_channel_sum(
     if not _fits(y):
         return None
     _, channels, height, width = y.shape
-    geometry = Geometry(Axis(height, height, 1, 1, 0, 1), Axis(width, width, 1, 1, 0, 1), channels)
+    geometry = Geometry((Axis(height, height, 1, 1, 0, 1), Axis(width, width, 1, 1, 0, 1)), channels)
     problem = relabel("correlate", y, y, dense((channels, 1, 1, 1)), geometry)
     return problem, plan.team_sums(problem, numba.from_dtype(dtype), multiprocessors, has_source=False)
 

@@ -23,7 +23,7 @@ def cell_of(thread: int, shape: Shape) -> Shape:
 
 def gather(x: Array, w: Array, y: Array, geometry: Geometry) -> None:
     """A cell of y collects the window of x that the kernel covers."""
-    rows, cols, groups = geometry
+    (rows, cols), groups = geometry
     if cuda.grid(1) < y.size:
         n, m, oh, ow = cell_of(cuda.grid(1), y.shape)
         first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group
@@ -39,7 +39,7 @@ def gather(x: Array, w: Array, y: Array, geometry: Geometry) -> None:
 
 def scatter(y: Array, w: Array, x: Array, geometry: Geometry) -> None:
     """A cell of x asks each tap for the window, if there is one, in which that tap lies on it."""
-    rows, cols, groups = geometry
+    (rows, cols), groups = geometry
     if cuda.grid(1) < x.size:
         n, channel, ih, iw = cell_of(cuda.grid(1), x.shape)
         group, c = channel // w.shape[1], channel % w.shape[1]
@@ -58,7 +58,7 @@ def scatter(y: Array, w: Array, x: Array, geometry: Geometry) -> None:
 
 def correlate(x: Array, y: Array, w: Array, geometry: Geometry) -> None:
     """A cell of the kernel visits every window of every sample."""
-    rows, cols, groups = geometry
+    (rows, cols), groups = geometry
     if cuda.grid(1) < w.size:
         m, c, kh, kw = cell_of(cuda.grid(1), w.shape)
         first = m // (w.shape[0] // groups) * w.shape[1]  # of m's group

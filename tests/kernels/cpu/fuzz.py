@@ -163,10 +163,10 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             kind = 1 if winograd else rng.random()
             depthwise.FEWEST_PRODUCTS = 0 if 0.1 <= kind < 0.25 else np.inf
             if kind < 0.1:
-                rows, cols, groups = pointwise_axis(rng), pointwise_axis(rng), 1
+                (rows, cols), groups = pointwise_axis(rng), pointwise_axis(rng), 1
             elif kind < 0.25:
                 (rows, cols), c, m = depthwise_axes(rng, variety), 1, 1
-            geometry, sides = Geometry(rows, cols, groups), PRIMITIVES[primitive]
+            geometry, sides = Geometry((rows, cols), groups), PRIMITIVES[primitive]
             shapes = {
                 "x": (batch, groups * c, rows.x_size, cols.x_size),
                 "y": (batch, groups * m, rows.y_size, cols.y_size),

@@ -26,8 +26,8 @@ from .records import (
     Band,
     Frame,
     Header,
-    Job,
     Side,
+    SlabJob,
     Span,
     Stage,
     Transform,
@@ -135,7 +135,7 @@ def store_result(program: Header, side: Side, tensor: int, scratch: int, first: 
 
 @step
 def look_ahead(
-    program: Header, stage: Stage, side: Side, tensor: int, scratch: int, job: Job, block: int
+    program: Header, stage: Stage, side: Side, tensor: int, scratch: int, job: SlabJob, block: int
 ) -> None:
     if block < block_count(program, job) and stage.queue_limit > stage.queue:
         first, stop = block_range(program, job, block)
@@ -147,19 +147,19 @@ def look_ahead(
 
 
 @step
-def block_range(program: Header, job: Job, block: int) -> tuple[int, int]:
+def block_range(program: Header, job: SlabJob, block: int) -> tuple[int, int]:
     """The patches of a block. A job's blocks are as equal as can be."""
     patches, blocks = job.stop - job.first, block_count(program, job)
     return job.first + patches * block // blocks, job.first + patches * (block + 1) // blocks
 
 
 @step
-def block_count(program: Header, job: Job) -> int:
+def block_count(program: Header, job: SlabJob) -> int:
     return (job.stop - job.first + program.block - 1) // program.block
 
 
 @step
-def apply_weights(frame: int, program: Header, job: Job, scratch: int, packed: bool, loaded: bool) -> int:
+def apply_weights(frame: int, program: Header, job: SlabJob, scratch: int, packed: bool, loaded: bool) -> int:
     """One job of gather or scatter."""
     stage = record(Stage, job.stage, 0)
     source, result = record(Side, stage.source, 0), record(Side, stage.other, 0)
@@ -187,7 +187,7 @@ def apply_weights(frame: int, program: Header, job: Job, scratch: int, packed: b
 
 
 @step
-def correlate(frame: int, program: Header, job: Job, scratch: int, loaded: bool) -> int:
+def correlate(frame: int, program: Header, job: SlabJob, scratch: int, loaded: bool) -> int:
     """One job of correlate."""
     stage = record(Stage, job.stage, 0)
     x, y = record(Side, stage.source, 0), record(Side, stage.other, 0)
@@ -234,7 +234,7 @@ def take_jobs(frame: int) -> None:
         index = add_atomically(frame, TAKEN, 1)
         if index >= jobs:
             return
-        job, last = record(Job, program.jobs, index), record(Job, program.jobs, max(previous, 0))
+        job, last = record(SlabJob, program.jobs, index), record(SlabJob, program.jobs, max(previous, 0))
         # What this worker's last job left in scratch may be just what this one needs.
         same = previous >= 0 and last.stage == job.stage
         if not same:

@@ -138,7 +138,7 @@ class Stage(NamedTuple):
     streaming: int = False  # whether the result is written past the caches
 
 
-class Job(NamedTuple):
+class SlabJob(NamedTuple):
     """A slab, and a range of patches."""
 
     stage: int
