@@ -29,9 +29,13 @@ def operands(layer: Layer, memory_format: str = "contiguous") -> list[Tensor]:
     """Seeded float32 input, weight and grad_output."""
     generator = torch.Generator().manual_seed(0)
     shapes = (layer.input, layer.weight, layer.convolution.output_shape)
-    return [
-        torch.randn(shape, generator=generator).to(memory_format=FORMATS[memory_format]) for shape in shapes
-    ]
+    tensors = [torch.randn(shape, generator=generator) for shape in shapes]
+    if memory_format == "contiguous":
+        return tensors
+    if len(layer.input) == 3:  # as a transformer hands a signal over: (N, L, C), transposed
+        return [tensors[0].mT.contiguous().mT, tensors[1], tensors[2].mT.contiguous().mT]
+    last = torch.channels_last if len(layer.input) == 4 else torch.channels_last_3d
+    return [tensor.to(memory_format=last) for tensor in tensors]
 
 
 def passes(

@@ -11,6 +11,7 @@ from ..limits import memory_limit
 
 STANDARD = Path(__file__).with_name("layers.json")
 ODD = Path(__file__).with_name("odd_layers.json")  # the same families, with odd sizes and channel counts
+FILES = {"odd": ODD} | {rank: Path(__file__).with_name(f"layers_{rank}.json") for rank in ("1d", "3d")}
 SETTINGS = torch_order("conv_transpose2d")
 # A ResNet layer at a batch of 256 has 2e11. Its results in torch's float64 would take minutes beyond this.
 MOST_FLOPS = 5e12

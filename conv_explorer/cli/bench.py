@@ -3,6 +3,8 @@
 suites:
   layers    forward + grad_input + grad_weight of 24 layers, in both memory formats (the default)
   odd       the same on layers with odd sizes and channel counts
+  1d, 3d    the same on layers of audio, video and volumes
+  planner   every algorithm that the planner weighed, against its pick
   models    a training step of ResNet-18 and MobileNetV2
   scaling   more threads, ten times the batch, scratch memory, denormal weights
   startup   a tiny call, and the first call with and without a compile cache
@@ -25,9 +27,10 @@ from typing import Any
 from ..output.files import replacing
 from . import UsageError, show
 
-MODULES = dict.fromkeys(("layers", "odd"), "conv_explorer.bench.cpu")
+LAYERS = ("layers", "odd", "1d", "3d")
+MODULES = dict.fromkeys(LAYERS, "conv_explorer.bench.cpu")
 MODULES |= {"check": "conv_explorer.bench.checking", "explorer": "scripts.explorer_speed"}
-SUITES = ("layers", "odd", "models", "scaling", "startup", "explorer", "check", "cuda")
+SUITES = (*LAYERS, "planner", "models", "scaling", "startup", "explorer", "check", "cuda")
 # Otherwise glibc maps each large result anew, and the page faults slow torch more than they slow us.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -81,10 +84,10 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     from ..bench import layers
 
     takers = {
-        "layers": ("layers", "odd", "scaling", "cuda"),
-        "only": ("layers", "odd", "scaling", "cuda"),
-        "seconds": ("layers", "odd", "scaling", "models", "startup"),
-        "chart": ("layers", "odd"),
+        "layers": (*LAYERS, "planner", "scaling", "cuda"),
+        "only": (*LAYERS, "planner", "scaling", "cuda"),
+        "seconds": (*LAYERS, "planner", "scaling", "models", "startup"),
+        "chart": LAYERS,
     }
     for flag, suites in takers.items():
         if getattr(args, flag) is not None and args.suite not in suites:
@@ -102,7 +105,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     options: dict[str, Any] = {} if args.seconds is None else {"seconds": args.seconds}
     if args.suite in takers["layers"]:
         try:
-            found = layers.load(args.layers or (layers.ODD if args.suite == "odd" else layers.STANDARD))
+            found = layers.load(args.layers or layers.FILES.get(args.suite, layers.STANDARD))
             pattern = args.only or "*"
             options["layers"] = [
                 x for x in found if fnmatchcase(x.name, pattern) or fnmatchcase(x.family, pattern)

@@ -21,6 +21,11 @@ class Axis(NamedTuple):
     dilation: int
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each position of y meets just the same position of x."""
+        return self.kernel == self.stride == 1 and self.padding == 0 and self.x_size == self.y_size
+
+    @property
     def surplus(self) -> int:
         """How far x, padded alike at both ends, reaches past the last window.
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from conv_explorer.bench import cpu, layers, models, scaling
+from conv_explorer.bench import cpu, layers, models, planner, scaling
 from conv_explorer.cli import bench, main
 from tests.support import run_python
 
@@ -82,6 +82,11 @@ def test_a_wrong_result_is_not_timed(small, monkeypatch):
 
 def test_the_scaling_suite_reports_every_layer(small):
     assert "layer 2" in scaling.table(scaling.run(layers.load(small), seconds=0))
+
+
+def test_the_planner_suite_times_each_pass_in_both_formats(small):
+    result = planner.run(layers.load(small), seconds=0)
+    assert len(result["passes"]) == 12 and "layer 2, channels_last, grad_weight" in planner.table(result)
 
 
 def test_the_models_have_their_published_parameter_counts():

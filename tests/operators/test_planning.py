@@ -4,6 +4,7 @@ import torch
 
 import conv_explorer as ce
 from conv_explorer.bench import layers
+from conv_explorer.kernels import cpu
 
 
 def shaped(*shape):
@@ -23,6 +24,35 @@ def test_each_kind_of_layer_gets_its_algorithm():
     assert algorithms((8, 64, 28, 28), (64, 1, 11, 11), groups=64) == ["direct across groups"] * 3
     assert algorithms((8, 64, 28, 28), (64, 1, 3, 3), padding=1, groups=64) == ["direct along rows"] * 3
     assert algorithms((8, 3, 99, 99), (64, 3, 7, 7), stride=2)[1] == "direct along kernel rows"
+
+
+@pytest.mark.parametrize(
+    ("op", "input", "weight", "settings"),
+    [
+        ("conv1d", (1, 1, 10**6), (1, 1, 1024), {}),
+        ("conv1d", (2, 128, 32000), (128, 1, 3), {"dilation": 512, "padding": 512, "groups": 128}),
+        ("conv3d", (1, 1, 96, 96, 96), (1, 1, 5, 5, 5), {"padding": 2}),
+    ],
+)
+def test_long_signals_and_volumes_of_few_channels_keep_their_vectors_full(op, input, weight, settings):
+    assert algorithms(input, weight, op=op, **settings)[:2] == ["direct along planes"] * 2
+
+
+def test_no_signal_or_volume_is_copied_whole():
+    for layer in [*layers.load(layers.FILES["1d"]), *layers.load(layers.FILES["3d"])]:
+        input = shaped(*layer.input[:2], 20 * layer.input[2], *layer.input[3:])
+        plan = ce.plan(input, shaped(*layer.weight), op=layer.op, threads=2, **layer.settings)
+        assert all(0 < chosen.scratch_bytes < 32e6 for chosen in plan.values()), layer.name
+
+
+def test_the_plan_is_that_of_the_call(monkeypatch):
+    x, w = torch.randn(8, 64, 28, 60)[..., ::2], torch.randn(64, 1, 3, 3)
+    ran, run_one = [], cpu.run_one
+    monkeypatch.setattr(cpu, "run_one", lambda program, *rest: ran.append(program) or run_one(program, *rest))
+    ce.conv2d(x, w, groups=64)
+    assert (
+        ce.plan(x, w, groups=64)["output"].algorithm == ran[0].choices[0].scheme.name != "direct along rows"
+    )
 
 
 def test_a_plan_says_why_the_others_lost():

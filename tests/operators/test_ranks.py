@@ -96,6 +96,35 @@ def test_a_volume_comes_back_in_its_memory_format():
     assert ce.conv1d(torch.randn(2, 9, 3).mT, w[..., 0, 0]).is_contiguous()
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("conv1d", (1, 1, 60_000), (1, 1, 1024)),
+        Case("conv1d", (2, 8, 9000), (8, 1, 3), {"dilation": 512, "padding": 512, "groups": 8}),
+        Case("conv1d", (1, 32, 9000), (48, 32, 3), {"dilation": 512, "padding": 512}),
+        Case("conv_transpose1d", (1, 16, 5000), (16, 8, 16), {"stride": 8, "padding": 4}),
+        Case("conv3d", (1, 16, 20, 22, 21), (24, 16, 3, 3, 3), {"padding": 1}, layout="channels_last"),
+        Case("conv3d", (1, 3, 12, 40, 41), (16, 3, 5, 7, 7), {"padding": 3, "stride": 2}),
+    ],
+    ids=lambda case: str(case.weight),
+)
+def test_layers_of_many_blocks_are_right(case):
+    assert_matches_oracle(case, "float32")
+
+
+def test_a_million_equal_terms_do_not_drift():
+    x, g = np.full((1, 1, 10**6 + 4), 0.1, np.float32), np.full((1, 1, 10**6), 0.7, np.float32)
+    np.testing.assert_allclose(ce.grad.conv1d_weight(x, (1, 1, 5), g), 70_000, rtol=1e-5)
+    np.testing.assert_allclose(ce.conv1d(x[..., :9000], g[..., :8192]), 0.07 * 8192, rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", ["conv1d", "conv_transpose3d"])
+def test_where_follows_our_operators_and_torchs(op):
+    x = torch.ones(1, 2, *[3] * int(op[-2]))
+    assert "conv_explorer::correlate" in ce.where(getattr(ce, op), x, x.transpose(0, 1)[:, [0, 0]]).backward
+    assert f"ce.{op}" in str(ce.where(getattr(torch, op), x, x.transpose(0, 1)[:, [0, 0]]))
+
+
 def test_the_rank_comes_from_the_function_and_not_from_the_operands():
     x = np.ones((2, 2, 5))
     assert ce.conv1d(x, np.ones((4, 2, 2))).shape == (2, 4, 4)

@@ -9,7 +9,7 @@ from .running import run_both, run_one
 from .sums import channel_sum
 from .threads import default_threads
 
-__all__ = ["channel_sum", "default_threads", "program_for", "run_both", "run_one"]
+__all__ = ["Program", "channel_sum", "default_threads", "program_for", "run_both", "run_one"]
 
 
 def program_for(
@@ -23,8 +23,6 @@ def program_for(
     threads: int,
 ) -> Program | None:
     """None if a single window is too large for scratch memory. The arguments are those of `describe`."""
-    if geometry.rank == 3:
-        return None
     problem = describe(primitive, item, shapes, strides, geometry, bias_stride)
     found = choices(problem, machine(), threads, algorithm)
     return None if all(choice.scheme.smears for choice in found) else Program(found)

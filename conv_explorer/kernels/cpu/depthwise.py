@@ -5,6 +5,7 @@ A site is a few whole rows. A strided scatter runs as one gather per phase, as i
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -36,26 +37,24 @@ class Depthwise(Scheme):
         return (
             machine.vector_bytes >= 32  # narrower units have no masked load
             and p.c == p.m == 1
-            and p.batch * p.groups * p.rows.y_size * p.cols.y_size * p.taps >= FEWEST_PRODUCTS
+            and p.axes[0].is_pointwise
+            and p.batch * p.groups * prod(a.y_size * a.kernel for a in p.axes) >= FEWEST_PRODUCTS
             and p.x.col == p.y.col == pixel
             and result.row == width * pixel
             and width >= 2
             and max(width, p.cols.x_size, p.cols.dilation) <= WIDEST
             and all(a.stride <= min(a.kernel, 2) and a.kernel <= 9 for a in axes)
-            and (
-                not p.scattering
-                or (p.rows.stride * p.cols.stride > 1 and p.rows.dilation == p.cols.dilation == 1)
-            )
+            and (not p.scattering or (p.strides > 1 and p.rows.dilation == p.cols.dilation == 1))
         )
 
     def __init__(self, problem: Problem, machine: Machine, channels: int | None = None) -> None:
         """Vectors run along so many `channels`, or else along a row."""
         self.axes, self.phased = (problem.rows, problem.cols), problem.scattering
         repeats = [axis.stride if self.phased else 1 for axis in self.axes]
-        p = problem.exchanged(*map(phase_window, self.axes)) if self.phased else problem
+        p = problem.exchanged(map(phase_window, problem.axes)) if self.phased else problem
         across = Walk(p.cols, 1, 1, p.cols.stride, p.cols.dilation, p.cols.y_size, repeats[1])
         steps = ceil_div(p.cols.y_size, repeats[1])
-        super().__init__(p, machine, across, across, channels or steps)
+        super().__init__(p, machine, (), channels or steps)
         self.steps = steps if channels else ceil_div(steps, self.lanes)  # along a row
 
         strides = max(self.axes[0].stride, self.axes[1].stride)
@@ -73,7 +72,8 @@ class Depthwise(Scheme):
         if channels:  # the window's pixels should stay in L1 while it moves on
             most = min(most, 32 // p.cols.kernel)
         tall = 4 if self.phased else ceil_div(p.rows.y_size, ceil_div(p.rows.y_size, max(most, 1)))
-        self.rows = Walk(p.rows, 1, 1, p.rows.stride, p.rows.dilation, tall, repeats[0])
+        down = Walk(p.rows, 1, 1, p.rows.stride, p.rows.dilation, tall, repeats[0])
+        self.walks = Walk(p.axes[0], 1, 1, 1, 1), down, across
         # Correlate adds to memory so often per site, at most. Each time counts as a whole partial sum.
         self.flushes = ceil_div(self.steps, along_pixels.COLUMNS) if channels else 1
         self.uses_per_site = PARTIAL_SUM * self.flushes if p.correlating else tall * self.steps

@@ -48,13 +48,13 @@ class Direct(Scheme):
     def __init__(self, problem: Problem, machine: Machine, lanewise: bool = False) -> None:
         self.name, self.lanewise = "direct across groups" if lanewise else "direct", lanewise
         # Lattices make loads strided, so they are used only where the dilated kernel is mostly gaps.
-        rows, cols = (
+        walks = (
             walk(axis, problem.scattering, (axis.kernel - 1) * axis.dilation > max(8, axis.y_size // 2))
-            for axis in (problem.rows, problem.cols)
+            for axis in problem.axes
         )
         self.tap_counts = [problem.taps]  # of each Taps
         super().__init__(
-            problem, machine, rows, cols, self.along(problem, Slab(problem.groups, problem.vector_channels))
+            problem, machine, walks, self.along(problem, Slab(problem.groups, problem.vector_channels))
         )
 
     def along(self, problem: Problem, slab: Slab) -> int:
@@ -91,7 +91,7 @@ class Direct(Scheme):
         if not (by_pixel or by_plane):
             return False
         if strides is p.y:
-            return all(w.axis.y_size % w.tile == 0 for w in (self.rows, self.cols))
+            return all(w.axis.y_size % w.tile == 0 for w in self.walks)
         return not p.scattering and self.unpadded
 
     def writes_lines(self) -> bool:
@@ -139,7 +139,7 @@ class Direct(Scheme):
             Loop(
                 w.axis.kernel, *((0, w.dilation * pitch) if p.scattering else (w.dilation * pitch, 0)), stride
             )
-            for w, pitch, stride in ((self.rows, x.row_pitch, p.w.row), (self.cols, x.col_pitch, p.w.col))
+            for w, pitch, stride in zip(self.walks, x.pitches, p.w.spatial, strict=True)
         ]
         return [Taps(Loop(1, 0, 0, 0), loops)]
 

@@ -38,6 +38,11 @@ class Walk(NamedTuple):
     def lattices(self) -> int:
         return min(self.y_step, self.axis.y_size)
 
+    @property
+    def shared(self) -> int:
+        """How many sites' worth of x a patch has in common with the next."""
+        return ceil_div(max(self.reach(self.tile) - self.site_step(True), 0), self.site_step(True))
+
     def site_step(self, on_x: bool) -> int:
         """Positions from one site to the next."""
         return self.tile * self.stride // self.repeat if on_x else self.tile
@@ -93,10 +98,10 @@ def cut_for_writing(w: Walk, sites: int, strips: int = 1) -> Cut:
         x_size, y_size = ceil_div(axis.x_size - x_residue, step), ceil_div(axis.y_size - residue, step)
         bounds = sorted({x_size * strip // strips for strip in range(strips + 1)})
         for begin, end in pairwise(bounds):
-            cut.starts.append(len(cut.x))
             low = max(ceil_div(begin + padding - w.reach(1) + 1, w.stride), 0)
             high = min((end - 1 + padding) // w.stride + 1, y_size)
             if high <= low:  # no window reaches this strip
+                cut.starts.append(len(cut.x))
                 cut.x.append(Span(x_residue + begin * step, 0, end - begin, end - begin, 0, 0, 0))
                 cut.y.append(_y_span(w, 0, 0))
             written = begin
@@ -114,6 +119,8 @@ def cut_for_writing(w: Walk, sites: int, strips: int = 1) -> Cut:
                     written - start,
                     corner - left,
                 )
+                if start == written:
+                    cut.starts.append(len(cut.x))
                 cut.x.append(Span(x_residue + start * step, *position, y_span.sites))
                 cut.y.append(y_span)
                 written = stop

@@ -1,14 +1,14 @@
 """Choosing an algorithm, a slab and a block from the problem and the machine."""
 
-from math import gcd, isqrt
+from math import gcd, isqrt, prod
 from typing import NamedTuple
 
 from ...geometry import ceil_div
 from .depthwise import AlongPixels, AlongRows
 from .direct import Direct
 from .machine import Machine
-from .patches import cut_for_reading, cut_for_writing
-from .pointwise import Pointwise
+from .patches import Walk, cut_for_reading, cut_for_writing
+from .planar import Planar
 from .problem import Problem
 from .scatters import KernelRows, Phases
 from .scheme import Cost, Scheme, Slab, Tiling
@@ -46,7 +46,7 @@ class Choice(NamedTuple):
 def choices(problem: Problem, machine: Machine, threads: int, algorithm: str) -> list[Choice]:
     """The best way to run each scheme that applies and that `algorithm` allows, the cheapest first."""
     views = [problem]
-    if problem.rows.stride == problem.cols.stride == 1:
+    if problem.strides == 1:
         views.append(problem.mirrored())
     found = []
     for view in views:
@@ -69,8 +69,7 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
         schemes += [Phases(p, machine, lanewise) for lanewise in directions]
     if KernelRows.applies(p):
         schemes.append(KernelRows(p, machine))
-    if Pointwise.applies(p):
-        schemes += [Pointwise(p, machine, vectors) for vectors in (machine.panel_vectors, 3)]
+    schemes += [Planar(p, machine, vectors) for vectors in Planar.tiles(p, machine)]
     schemes += [kind(p, machine) for kind in (AlongRows, AlongPixels) if kind.applies(p, machine)]
     if algorithm == "fastest" and Winograd.applies(p):
         schemes.append(Winograd(p, machine))
@@ -79,17 +78,20 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
 
 def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     """Ways to share the slabs and their sites among threads; none if one site doesn't fit in memory."""
-    p, rows, cols, cost = scheme.problem, scheme.rows, scheme.cols, scheme.cost(slab)
+    p, walks, cost = scheme.problem, scheme.walks, scheme.cost(slab)
     pixel = slab.groups * max(slab.channels if p.scattering else p.c, scheme.lanes) * p.item
-    one_site = max(rows.reach(rows.tile) * cols.reach(cols.tile) * pixel, cost.site_bytes)
+    one_site = max(prod(w.reach(w.tile) for w in walks) * pixel, cost.site_bytes)
     room = MEMORY + 4 * p.weight_bytes
     if one_site > room:
         return []
     threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
-    sites = p.batch * rows.all_sites * cols.all_sites
+    sites = p.batch * prod(w.all_sites for w in walks)
     slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
     block = _block_sites(scheme, cost, sites, threads)
 
+    # What patches share is loaded for each of them.
+    box = zip(walks, _box(scheme, block), strict=True)
+    again = 1 if p.scattering else prod((n + w.shared) / n for w, n in box if n < w.sites)
     reading = _reading_cycles(cost.weight_bytes, scheme.machine)
     site_cycles = (
         cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / L1_RATE
@@ -107,7 +109,9 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
             loads = 1 if sites <= block and splits == p.groups == 1 else waves  # a lone block stays loaded
             per_job = cost.weight_cycles + reading + site_cycles * sites / splits
             cycles = (
-                waves * per_job + loads * cost.source_cycles * sites / splits + partial_results / ADDING_RATE
+                waves * per_job
+                + loads * again * cost.source_cycles * sites / splits
+                + partial_results / ADDING_RATE
             )
             if workers > 1 and slabs * splits > 1:
                 cycles += LAUNCH_CYCLES
@@ -120,7 +124,7 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
                     int(per_job / (START_SHARE * start)),
                     MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
                 )
-                planes = p.batch * rows.lattices  # more jobs are not worth thin strips
+                planes = p.batch * _lead(scheme).lattices  # more jobs are not worth thin strips
                 most_strips = max(_strips(planes, splits), sites // (planes * block))
                 finer = (n * splits for n in range(min(limits), 1, -1))
                 splits = next(
@@ -155,29 +159,50 @@ def _block_sites(scheme: Scheme, cost: Cost, sites: int, threads: int) -> int:
         # Half of that is the better trade with a large L2, which then holds most of the block.
         fewest = ceil_div(worthwhile, 2) if l2 >= 1 << 20 else worthwhile
         block = sites if sites <= 2 * fewest else max(block, fewest)
+    block = max(block, min(scheme.cols.shared, scheme.cols.sites))  # or most that is loaded would be border
     plane = scheme.rows.sites * scheme.cols.sites
     if block < plane < 2 * block:  # two halves would each be small, and load their border twice
         block = plane
     return max(min(block, sites, MEMORY // (threads * cost.site_bytes)), 1)
 
 
-def tile(choice: Choice) -> Tiling:
-    """Patches: whole planes if they fit in a block, else whole rows, else pieces of rows."""
-    p, rows, cols = choice.scheme.problem, choice.scheme.rows, choice.scheme.cols
-    strips = _strips(p.batch * rows.lattices, choice.splits)
-    # A patch should be tall enough that the rows which it shares with the next don't outnumber its own.
-    shared = ceil_div(rows.reach(1) - 1, rows.site_step(True))
-    widest = choice.sites // max(min(shared, rows.sites, isqrt(choice.sites)), 1)
+def _lead(scheme: Scheme) -> Walk:
+    """The axis along which a sample is cut into strips: the outermost that can be cut."""
+    return next((w for w in scheme.walks if w.sites > 1), scheme.cols)
+
+
+def _box(scheme: Scheme, sites: int) -> list[int]:
+    """The sites of a patch along each axis: whole planes if they fit, else whole rows, else pieces of rows.
+
+    A patch should be tall and deep enough that what it shares with the next doesn't outweigh its own cells.
+    """
+    depth, rows, cols = scheme.walks
+    deep = 1
+    if depth.shared:
+        deep = max(
+            min(2 * depth.shared, isqrt(sites // min(cols.sites, isqrt(sites)))),
+            sites // (rows.sites * cols.sites),
+        )
+        deep = ceil_div(depth.sites, ceil_div(depth.sites, deep))
+    sites //= deep
+    widest = sites // max(min(rows.shared, rows.sites, isqrt(sites)), 1)
     wide = ceil_div(cols.sites, ceil_div(cols.sites, widest))
-    tall = min(choice.sites // wide, rows.sites)
-    if p.scattering:
-        cuts = cut_for_writing(rows, tall, strips), cut_for_writing(cols, wide)
-    else:
-        tall = ceil_div(rows.sites, ceil_div(ceil_div(rows.sites, tall), strips) * strips)
-        cuts = cut_for_reading(rows, tall), cut_for_reading(cols, wide)
+    return [deep, min(sites // wide, rows.sites), wide]
+
+
+def tile(choice: Choice) -> Tiling:
+    """Cut each axis into patches."""
+    scheme, cuts, cells, sites = choice.scheme, [], 1, 1
+    p, lead = scheme.problem, _lead(scheme)
+    for w, count in zip(scheme.walks, _box(scheme, choice.sites), strict=True):
+        strips = _strips(p.batch * w.lattices, choice.splits) if w is lead else 1
+        if not p.scattering:
+            count = ceil_div(w.sites, ceil_div(ceil_div(w.sites, count), strips) * strips)
+        cuts.append(cut_for_writing(w, count, strips) if p.scattering else cut_for_reading(w, count))
+        cells, sites = cells * w.reach(count * w.tile), sites * count
     if any(len(cut.starts) < len(cut.x) for cut in cuts):  # a patch must see what the last one stored
-        return Tiling(*cuts, 1)
+        return Tiling(tuple(cuts), 1)
     # A small patch is mostly border, which takes room as well.
-    cells = rows.reach(tall * rows.tile) * cols.reach(wide * cols.tile)
-    size = max(tall * wide, cells // (BORDER_SHARE * choice.scheme.pixels(True)))
-    return Tiling(*cuts, max(choice.sites // size, 1))
+    return Tiling(
+        tuple(cuts), max(choice.sites // max(sites, cells // (BORDER_SHARE * scheme.pixels(True))), 1)
+    )

@@ -1,8 +1,10 @@
 """One call of a primitive, described by counts and strides alone."""
 
+from collections.abc import Iterable
+from math import prod
 from typing import NamedTuple
 
-from ...geometry import Axis, Geometry, Shape
+from ...geometry import UNIT, Axis, Geometry, Shape
 from ...geometry.tables import PRIMITIVES
 from .native.records import FIRST, OUT, SECOND
 
@@ -14,8 +16,13 @@ class Strides(NamedTuple):
     sample: int
     group: int
     channel: int
+    plane: int
     row: int
     col: int
+
+    @property
+    def spatial(self) -> Shape:
+        return self[-3:]
 
 
 class WeightStrides(NamedTuple):
@@ -24,8 +31,13 @@ class WeightStrides(NamedTuple):
     group: int
     m: int
     c: int
+    plane: int
     row: int
     col: int
+
+    @property
+    def spatial(self) -> Shape:
+        return self[-3:]
 
 
 class Problem(NamedTuple):
@@ -35,13 +47,25 @@ class Problem(NamedTuple):
     groups: int
     c: int  # channels of x, per group
     m: int  # channels of y, per group
-    rows: Axis
-    cols: Axis
+    axes: tuple[Axis, ...]  # depth, rows and columns: a lower rank has `UNIT` in front
     x: Strides
     y: Strides
     w: WeightStrides
     bias: tuple[int, int] | None  # strides of a group and of a channel
     swapped: bool = False  # whether x and y have each other's roles, so that the padding is made up
+
+    @property
+    def rows(self) -> Axis:
+        return self.axes[1]
+
+    @property
+    def cols(self) -> Axis:
+        return self.axes[2]
+
+    @property
+    def strides(self) -> int:
+        """Cells of x per cell of y."""
+        return prod(axis.stride for axis in self.axes)
 
     @property
     def scattering(self) -> bool:
@@ -53,7 +77,7 @@ class Problem(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return self.rows.kernel * self.cols.kernel
+        return prod(axis.kernel for axis in self.axes)
 
     @property
     def weight_bytes(self) -> int:
@@ -84,20 +108,22 @@ class Problem(NamedTuple):
 
         This turns gather into scatter and back, and lets vectors run along the other side's channels.
         """
-        rows, cols = (
+        axes = (
             Axis(a.y_size, a.x_size, a.kernel, 1, (a.kernel - 1) * a.dilation - a.padding, a.dilation)
-            for a in (self.rows, self.cols)
+            for a in self.axes
         )
         w = self.w
-        last_tap = w.start + (rows.kernel - 1) * w.row + (cols.kernel - 1) * w.col
-        return self._replace(w=w._replace(start=last_tap, row=-w.row, col=-w.col)).exchanged(rows, cols)
+        last_tap = w.start + sum((a.kernel - 1) * step for a, step in zip(self.axes, w.spatial, strict=True))
+        return self._replace(w=w._replace(start=last_tap, plane=-w.plane, row=-w.row, col=-w.col)).exchanged(
+            axes
+        )
 
-    def exchanged(self, rows: Axis, cols: Axis) -> "Problem":
+    def exchanged(self, axes: Iterable[Axis]) -> "Problem":
         """With x and y in each other's roles, related by other axes."""
         primitive = {"gather": "scatter", "scatter": "gather"}.get(self.primitive, self.primitive)
         w = self.w._replace(m=self.w.c, c=self.w.m)
         return self._replace(
-            primitive=primitive, c=self.m, m=self.c, rows=rows, cols=cols, x=self.y, y=self.x, w=w
+            primitive=primitive, c=self.m, m=self.c, axes=tuple(axes), x=self.y, y=self.x, w=w
         )._replace(swapped=not self.swapped)
 
 
@@ -111,18 +137,14 @@ def describe(
 ) -> Problem:
     """`shapes` are the two operands', and `strides` the operands' and the result's."""
     sides = PRIMITIVES[primitive]
-    if geometry.rank == 1:
-        sizes = (*shapes, geometry.result_shape(primitive, *shapes))
-        a, b, out = (
-            (*step[:2], size[2] * step[2], step[2]) for size, step in zip(sizes, strides, strict=True)
-        )
-        strides = a, b, out
     shape = dict(zip(sides, (*shapes, geometry.result_shape(primitive, *shapes)), strict=True))
-    stride = dict(zip(sides, strides, strict=True))
+    stride, missing = {}, 3 - geometry.rank
+    for side, steps in zip(sides, strides, strict=True):  # an axis that is missing spans all of the next
+        stride[side] = (*steps[:2], *[shape[side][2] * steps[2]] * missing, *steps[2:])
     operand = dict(zip(sides, (FIRST, SECOND, OUT), strict=True))
     channels = {side: shape[side][1] // geometry.groups for side in "xy"}
     x, y = (Strides(operand[s], stride[s][0], channels[s] * stride[s][1], *stride[s][1:]) for s in "xy")
     w = WeightStrides(operand["w"], 0, channels["y"] * stride["w"][0], *stride["w"])
     bias = None if bias_stride is None else (channels[sides.result] * bias_stride, bias_stride)
     counts = (shape["x"][0], geometry.groups, channels["x"], channels["y"])
-    return Problem(primitive, item, *counts, geometry.rows, geometry.cols, x, y, w, bias)
+    return Problem(primitive, item, *counts, (UNIT, UNIT, *geometry.axes)[-3:], x, y, w, bias)

@@ -101,9 +101,11 @@ def _pieces(total: int, size: int) -> list[tuple[int, np.ndarray]]:
 
 def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
     """Equal shares of the patches, each starting at one that depends on no other."""
-    p, rows, cols = choice.scheme.problem, tiling.rows, tiling.cols
-    per_sample = len(rows.x) * len(cols.x)
-    starts = [row * len(cols.x) for row in rows.starts] if p.scattering else range(per_sample)
+    p, starts, per_sample = choice.scheme.problem, [0], 1
+    for cut in reversed(tiling.cuts):  # inside patches that add to each other, there is no other start
+        own = {*cut.starts, len(cut.x)}
+        starts = [i * per_sample + j for i in cut.starts for j in (starts if i + 1 in own else [0])]
+        per_sample *= len(cut.x)
     units = p.batch * len(starts)
     firsts = sorted({units * split // choice.splits for split in range(choice.splits + 1)})
     return list(pairwise(unit // len(starts) * per_sample + starts[unit % len(starts)] for unit in firsts))

@@ -1,6 +1,8 @@
 """Two more ways to scatter directly, for layers in which adding tap by tap would be most of the work."""
 
+from functools import reduce
 from itertools import product
+from math import prod
 
 from ...geometry import Axis, ceil_div
 from .direct import Direct, Loop, Taps
@@ -20,23 +22,19 @@ class Phases(Direct):
 
     @staticmethod
     def applies(p: Problem) -> bool:
-        fits = all(a.dilation == 1 and a.stride <= min(a.kernel, 4) for a in (p.rows, p.cols))
-        return fits and p.scattering and p.rows.stride * p.cols.stride > 1
+        fits = all(a.dilation == 1 and a.stride <= min(a.kernel, 4) for a in p.axes)
+        return fits and p.scattering and p.strides > 1
 
     def __init__(self, problem: Problem, machine: Machine, lanewise: bool) -> None:
-        self.strided = (problem.rows, problem.cols)
-        rows, cols = (phase_window(axis) for axis in self.strided)
-        super().__init__(problem.exchanged(rows, cols), machine, lanewise)
+        self.strided = problem.axes
+        super().__init__(problem.exchanged(map(phase_window, self.strided)), machine, lanewise)
         self.name += ", by phases"
-        self.rows, self.cols = (
-            Walk(w, 1, 1, 1, 1, a.stride, a.stride) for w, a in zip((rows, cols), self.strided, strict=True)
-        )
+        self.walks = tuple(Walk(phase_window(a), 1, 1, 1, 1, a.stride, a.stride) for a in self.strided)
         counts = ([len(phase_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
-        self.tap_counts = [tall * wide for tall, wide in product(*counts)]
+        self.tap_counts = [prod(each) for each in product(*counts)]
 
     def taps(self, source: Side, other: Side) -> list[Taps]:
-        w = self.problem.w
-        pitches = ((source.row_pitch, other.row_pitch, w.row), (source.col_pitch, other.col_pitch, w.col))
+        pitches = zip(source.pitches, other.pitches, self.problem.w.spatial, strict=True)
         per_axis = []
         for axis, (in_source, in_other, in_weights) in zip(self.strided, pitches, strict=True):
             phases = []
@@ -46,7 +44,11 @@ class Phases(Direct):
                 first = Loop(1, position * in_source, phase * in_other, taps[0] * in_weights)
                 phases.append((first, Loop(len(taps), -in_source, 0, axis.stride * in_weights)))
             per_axis.append(phases)
-        return [Taps(row.plus(col), [down, across]) for (row, down), (col, across) in product(*per_axis)]
+        return [
+            Taps(reduce(Loop.plus, firsts), list(loops))
+            for each in product(*per_axis)
+            for firsts, loops in [zip(*each, strict=True)]
+        ]
 
 
 def phase_taps(axis: Axis, phase: int) -> range:
@@ -73,7 +75,7 @@ class KernelRows(Direct):
 
     def __init__(self, problem: Problem, machine: Machine) -> None:
         super().__init__(problem, machine)
-        self.name, self.tap_counts = "direct along kernel rows", [problem.rows.kernel]
+        self.name, self.tap_counts = "direct along kernel rows", [problem.taps // problem.cols.kernel]
 
     def along(self, problem: Problem, slab: Slab) -> int:
         return slab.channels * problem.cols.kernel
@@ -100,13 +102,14 @@ class KernelRows(Direct):
     ) -> tuple[list[Packing], list[Multiplication]]:
         p, length = self.problem, self.along(self.problem, slab)
         row = round_up(length, self.lanes) * p.item
-        down, across = all_taps[0].loops
+        back, down, across = all_taps[0].loops
+        back = back._replace(packed=down.steps * p.m * row)
         down, term = down._replace(packed=p.m * row), Loop(p.m, pixels[0].channel, 0, p.w.m, row)
         boxes = [(p.c, p.item, p.w.c), (across.steps, across.other, across.weights)]
-        boxes += [(loop.steps, loop.packed, loop.weights) for loop in (term, down)]
+        boxes += [(loop.steps, loop.packed, loop.weights) for loop in (term, down, back)]
         products = []
         for kind in self.panels(length):
             start, step = kind.start * p.item, kind.real * p.item
-            calls = [down, Loop(kind.copies, 0, step, 0, step)]
+            calls = [back, down, Loop(kind.copies, 0, step, 0, step)]
             products.append(self.product(kind, Loop(1, 0, start, 0, weights + start), calls, [term], tables))
         return [tables.packing(weights, 0, boxes)], products

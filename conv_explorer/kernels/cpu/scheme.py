@@ -1,7 +1,9 @@
 """What the algorithms share: how a slab lies in scratch memory, and what moving it there costs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 from ...geometry import ceil_div, x_position
@@ -37,14 +39,13 @@ class Cost(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    rows: Cut
-    cols: Cut
+    cuts: tuple[Cut, ...]  # of depth, rows and columns
     block: int  # patches per block
 
     @property
     def sites(self) -> int:
         """Per block, at most."""
-        return self.block * max(s.sites for s in self.rows.y) * max(s.sites for s in self.cols.y)
+        return self.block * prod(max(span.sites for span in cut.y) for cut in self.cuts)
 
 
 class Pixel(NamedTuple):
@@ -80,11 +81,19 @@ class Scheme(ABC):
     lanewise = False  # whether vectors run across groups, rather than along one group's channels
     uses_per_site = 1  # how often a site uses each packed weight
 
-    def __init__(self, problem: Problem, machine: Machine, rows: Walk, cols: Walk, length: int) -> None:
-        self.problem, self.machine, self.rows, self.cols = problem, machine, rows, cols
+    def __init__(self, problem: Problem, machine: Machine, walks: Iterable[Walk], length: int) -> None:
+        self.problem, self.machine, self.walks = problem, machine, tuple(walks)
         # Narrow layers get narrow vectors, down to 128 bits, which then need no padding.
         needed = 1 << (length * problem.item - 1).bit_length()
         self.lanes = min(max(needed, 16), machine.vector_bytes) // problem.item
+
+    @property
+    def rows(self) -> Walk:
+        return self.walks[1]
+
+    @property
+    def cols(self) -> Walk:
+        return self.walks[2]
 
     @abstractmethod
     def cost(self, slab: Slab) -> Cost: ...
@@ -106,7 +115,7 @@ class Scheme(ABC):
         """Whether every window lies inside x."""
         return all(
             a.padding <= 0 and x_position(a, (a.y_size - 1) // w.repeat, a.kernel - 1) < a.x_size
-            for w in (self.rows, self.cols)
+            for w in self.walks
             for a in [w.axis]
         )
 
@@ -221,7 +230,7 @@ class Scheme(ABC):
 
     def pixels(self, on_x: bool) -> int:
         """Per site."""
-        return self.rows.site_step(on_x) * self.cols.site_step(on_x)
+        return prod([w.site_step(on_x) for w in self.walks])
 
     def side(
         self,
@@ -235,24 +244,27 @@ class Scheme(ABC):
         row_size: int | None = None,
     ) -> Side:
         """A side without transforms. With no `pixel`, it is used in place."""
-        on_x, rows, cols = strides is self.problem.x, self.rows, self.cols
-        row_spans, col_spans = (cut.x if on_x else cut.y for cut in tiling[:2])
-        row = strides.row * (rows.x_step if on_x else rows.y_step)
-        col = strides.col * (cols.x_step if on_x else cols.y_step)
-        row_pitch, col_pitch, patch_pitch = row, col, 0
+        on_x, spans, extents, steps = strides is self.problem.x, [], [], []
+        for walk, cut, stride in zip(self.walks, tiling.cuts, strides.spatial, strict=True):
+            own = cut.x if on_x else cut.y
+            spans.append(tables.add([(span.offset * stride, *span[1:]) for span in own]))
+            extents.append(max(span.extent for span in own))
+            steps.append(stride * (walk.x_step if on_x else walk.y_step))
+        plane, row, col = plane_pitch, row_pitch, col_pitch = steps
+        patch_pitch = 0
         if pixel:
-            row_pitch, col_pitch = (
-                unaliased(row_size or max(s.extent for s in col_spans) * pixel.pitch),
-                pixel.pitch,
-            )
-            patch_pitch = round_up(max(s.extent for s in row_spans) * row_pitch, LINE) + LINE
+            row_pitch, col_pitch = unaliased(row_size or extents[2] * pixel.pitch), pixel.pitch
+            plane_pitch = unaliased(extents[1] * row_pitch)
+            patch_pitch = round_up(extents[0] * plane_pitch, LINE) + LINE
         lanes, runs = self.runs(strides, pixel or self.pixel(groups, channels, False), groups, channels)
         return Side(
             operand=strides.operand,
             in_place=pixel is None,
-            row_spans=tables.add([(span.offset * strides.row, *span[1:]) for span in row_spans]),
-            col_spans=tables.add([(span.offset * strides.col, *span[1:]) for span in col_spans]),
+            plane_spans=spans[0],
+            row_spans=spans[1],
+            col_spans=spans[2],
             sample=strides.sample,
+            plane=plane,
             row=row,
             col=col,
             lanes=lanes.steps,
@@ -265,10 +277,12 @@ class Scheme(ABC):
             run_pitch=runs.scratch,
             patches=scratch.take(tiling.block * patch_pitch),
             patch_pitch=patch_pitch,
+            plane_pitch=plane_pitch,
             row_pitch=row_pitch,
             col_pitch=col_pitch,
-            site_row=row_pitch * rows.site_step(on_x),
-            site_col=col_pitch * cols.site_step(on_x),
+            site_plane=plane_pitch * self.walks[0].site_step(on_x),
+            site_row=row_pitch * self.rows.site_step(on_x),
+            site_col=col_pitch * self.cols.site_step(on_x),
             sites=scratch.take(8 * tiling.sites),
             transforms=tables.add([]),
             points=0,

@@ -48,11 +48,21 @@ class Winograd(Scheme):
     def applies(p: Problem) -> bool:
         walks = [walk(axis, p.scattering, True) for axis in (p.rows, p.cols)]
         fits = all(w.stride <= min(2, w.axis.kernel) and w.dilation == 1 and _taps(w) <= 5 for w in walks)
-        return fits and max(map(_taps, walks)) > 1 and min(p.c, p.m) >= FEWEST_CHANNELS
+        return (
+            fits
+            and p.axes[0].kernel == p.axes[0].stride == 1
+            and max(map(_taps, walks)) > 1
+            and min(p.c, p.m) >= FEWEST_CHANNELS
+        )
 
     def __init__(self, problem: Problem, machine: Machine) -> None:
         rows, cols = (_tiled(walk(axis, problem.scattering, True)) for axis in (problem.rows, problem.cols))
-        super().__init__(problem, machine, rows, cols, min(problem.c, problem.m))
+        super().__init__(
+            problem,
+            machine,
+            (walk(problem.axes[0], problem.scattering, False), rows, cols),
+            min(problem.c, problem.m),
+        )
         self.name = f"Winograd F({rows.tile}x{cols.tile}, {_taps(rows)}x{_taps(cols)})"
         self.phases: list[Parity] = []
         self.points = 0

@@ -159,9 +159,9 @@ def _choices_section(choices: dict[tuple[torch.dtype, int], str]) -> Section:
 def _loops_section(convolution: backends.BackendCall) -> Section:
     from ...kernels import reference
 
-    operator = "conv_transpose2d" if convolution.transposed else "conv2d"
+    operator = f"conv{'_transpose' * convolution.transposed}{len(convolution.sizes[1]) - 2}d"
     blocks: list[Block] = [
-        Paragraph(f"Every backend computes the same sums. These are our reference kernels for `{operator}`.")
+        Paragraph(f"Every backend computes the same sums as our reference kernels for `ce.{operator}`.")
     ]
     for result, (primitive, first, second) in OPERATORS[operator].items():
         source = inspect.getsource(reference.KERNELS[primitive]).removeprefix("@kernel\n").rstrip()

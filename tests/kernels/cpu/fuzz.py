@@ -1,7 +1,7 @@
 """Every algorithm, with any division of the work, against the reference kernels, between guard cells.
 
 Operands are small integers, so a direct algorithm must be exact. Some hold NaN and Inf. Run more cases with
-`python -m tests.kernels.cpu.fuzz COUNT SEED`.
+`python -m tests.kernels.cpu.fuzz COUNT SEED [RANK]`.
 """
 
 import random
@@ -74,8 +74,32 @@ def random_axis(rng, winograd):
     return axis if axis.x_size > 0 else random_axis(rng, winograd)
 
 
-def guarded(shape, order, dtype, fill, steps=(1, 1, 1, 1)):
+def at_rank(rng, rank, rows, cols):
+    """A signal is longer than a row, and a volume is small."""
+    if rank == 1 and rng.random() < 0.3:
+        kernel, dilation = rng.choice([(cols.kernel, cols.dilation), (3, 32), (40, 1)])
+        cols = axis_for(rng, rng.randrange(60, 200), kernel, cols.stride, cols.padding, dilation)
+    if rank < 3:
+        return (rows, cols)[-rank:]
+    kinds = [
+        (1, 1, 1),
+        (1, 1, 1),
+        (1, 2, 1),
+        (2, 2, 1),
+        (3, 1, 1),
+        (3, 1, 1),
+        (3, 2, 1),
+        (2, 1, 5),
+        (2, 3, 2),
+    ]
+    kernel, stride, dilation = rng.choice(kinds)
+    depth = axis_for(rng, rng.choice((1, 2, 3, 5)), kernel, stride, rng.choice((0, 0, 1)), dilation)
+    return (depth, rows, cols) if depth.x_size > 0 else at_rank(rng, rank, rows, cols)
+
+
+def guarded(shape, order, dtype, fill, steps=None):
     """An array whose axes lie in memory in `order`, and the buffer around it."""
+    steps = steps or [1] * len(shape)
     spaced = [shape[axis] * abs(steps[axis]) for axis in order]
     buffer = np.full(np.prod(spaced) + 2 * GUARD, fill, dtype)
     array = buffer[GUARD:-GUARD].reshape(spaced).transpose(np.argsort(order))
@@ -86,13 +110,13 @@ def random_operand(rng, values, shape, order, dtype, spoilt):
     odd = rng.random() < 0.25
     steps = [rng.choice((1, 1, 2, -1)) if odd else 1 for _ in shape]
     array, _ = guarded(
-        shape, rng.sample(order, 4) if odd and rng.random() < 0.5 else order, dtype, np.nan, steps
+        shape, rng.sample(order, len(order)) if odd and rng.random() < 0.5 else order, dtype, np.nan, steps
     )
     array[...] = values.integers(-3, 4, shape)
     for _ in range(spoilt):  # mostly at the edges, which are next to zeros that are no terms
         cell = tuple(rng.choice((0, size - 1, rng.randrange(size))) for size in shape)
         array[cell] = rng.choice((np.nan, np.inf, -np.inf))
-    return np.broadcast_to(array[:, :1, :, :1], shape) if rng.random() < 0.03 else array
+    return np.broadcast_to(array[:, :1, ..., :1], shape) if rng.random() < 0.03 else array
 
 
 def run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads):
@@ -111,11 +135,11 @@ def meets_padding(primitive, first, second, out, geometry):
     bad, inside = ~np.isfinite(second), np.empty(out.shape)
     reference.run(primitive, np.ones(first.shape), bad.astype(float), inside, geometry)
     if primitive == "gather":
-        return inside < bad.sum((1, 2, 3))[:, None, None]
-    return inside < bad.sum((0, 2, 3))[:, None, None, None]
+        return inside < bad.reshape(len(bad), -1).sum(1).reshape(-1, *[1] * geometry.rank)
+    return inside < bad.sum((0, *range(2, bad.ndim))).reshape(-1, 1, *[1] * geometry.rank)
 
 
-def run(count, seed, dtypes=("float32", "float64"), variety=2):
+def run(count, seed, dtypes=("float32", "float64"), variety=2, rank=2):
     """Returns how often each algorithm ran. A `variety` of 1 keeps to 3x3 Winograd, and so compiles less."""
     rng, values, seen, buffers = random.Random(seed), np.random.default_rng(seed), Counter(), []
     chosen, machine = [], cpu.machine
@@ -160,19 +184,20 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
             )
             groups = min(groups, 2) if winograd else groups
             batch, c, m = rng.choice((1, 2, 3)), rng.choice(channels), rng.choice(channels)
+            c, m = (min(c, 9), min(m, 11)) if rank == 3 and rng.random() < 0.9 else (c, m)
             kind = 1 if winograd else rng.random()
             depthwise.FEWEST_PRODUCTS = 0 if 0.1 <= kind < 0.25 else np.inf
             if kind < 0.1:
-                (rows, cols), groups = pointwise_axis(rng), pointwise_axis(rng), 1
+                rows, cols, groups = pointwise_axis(rng), pointwise_axis(rng), 1
             elif kind < 0.25:
                 (rows, cols), c, m = depthwise_axes(rng, variety), 1, 1
-            geometry, sides = Geometry((rows, cols), groups), PRIMITIVES[primitive]
+            geometry, sides = Geometry(at_rank(rng, rank, rows, cols), groups), PRIMITIVES[primitive]
             shapes = {
-                "x": (batch, groups * c, rows.x_size, cols.x_size),
-                "y": (batch, groups * m, rows.y_size, cols.y_size),
-                "w": (groups * m, c, rows.kernel, cols.kernel),
+                "x": (batch, groups * c, *geometry.extent("x")),
+                "y": (batch, groups * m, *geometry.extent("y")),
+                "w": (groups * m, c, *geometry.extent("w")),
             }
-            order = rng.choice(([0, 1, 2, 3], [0, 2, 3, 1]))
+            order = rng.choice(([*range(2 + rank)], [0, *range(2, 2 + rank), 1]))
             spoilt = rng.choice([(0, 0)] * 5 + [(1, 0), (0, 1), (0, 3), (2, 2)])
             first, second = (
                 random_operand(rng, values, shapes[side], order, dtype, cells)
@@ -213,4 +238,4 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2):
 
 
 if __name__ == "__main__":
-    print(*sorted(run(int(sys.argv[1]), int(sys.argv[2])).items()), sep="\n")
+    print(*sorted(run(int(sys.argv[1]), int(sys.argv[2]), rank=int([*sys.argv, 2][3])).items()), sep="\n")

@@ -32,38 +32,57 @@ from .records import (
     Stage,
     Transform,
 )
-from .transfer import INWARD, OUTWARD, clear_padding, move_pixels, move_weights, spread_bias, step, word
+from .transfer import (
+    INWARD,
+    OUTWARD,
+    Spans,
+    clear_padding,
+    move_pixels,
+    move_weights,
+    real_size,
+    spread_bias,
+    step,
+    word,
+)
 
 BAND_WORDS = len(Band._fields)
 
 
 @step
-def locate(side: Side, tensor: int, scratch: int, index: int, slot: int) -> tuple[Span, Span, int, int, int]:
+def locate(side: Side, tensor: int, scratch: int, index: int, slot: int) -> tuple[Spans, int, int, int]:
     """Patch `index`: its spans, its corner, and its first real cell there and in the tensor."""
     band, col = divmod(index, length(side.col_spans))
-    sample, row = divmod(band, length(side.row_spans))
-    rows, cols = read(Span, side.row_spans, row), read(Span, side.col_spans, col)
-    cell = tensor + sample * side.sample + rows.offset + cols.offset
+    layer, row = divmod(band, length(side.row_spans))
+    sample, plane = divmod(layer, length(side.plane_spans))
+    depth, rows = read(Span, side.plane_spans, plane), read(Span, side.row_spans, row)
+    cols = read(Span, side.col_spans, col)
+    cell = tensor + sample * side.sample + depth.offset + rows.offset + cols.offset
     if side.in_place:
-        return rows, cols, cell, cell, cell
+        return (depth, rows, cols), cell, cell, cell
     patch = scratch + side.patches + slot * side.patch_pitch
-    return rows, cols, patch, patch + rows.lead * side.row_pitch + cols.lead * side.col_pitch, cell
+    lead = depth.lead * side.plane_pitch + rows.lead * side.row_pitch + cols.lead * side.col_pitch
+    return (depth, rows, cols), patch, patch + lead, cell
 
 
 @step
-def list_sites(stage: Stage, side: Side, table: int, count: int, patch: int, rows: Span, cols: Span) -> int:
+def list_sites(stage: Stage, side: Side, table: int, count: int, patch: int, spans: Spans) -> int:
+    depth, rows, cols = spans
     if stage.by_bands:
         for field, value in enumerate(Band(patch, rows.lead, rows.real)):
             put(table, BAND_WORDS * count + field, value)
         return count + 1
-    first = patch + rows.origin * side.row_pitch + cols.origin * side.col_pitch
+    first = (
+        patch + depth.origin * side.plane_pitch + rows.origin * side.row_pitch + cols.origin * side.col_pitch
+    )
     outer, outer_step, inner, inner_step = rows.sites, side.site_row, cols.sites, side.site_col
     if stage.by_columns:
         outer, outer_step, inner, inner_step = inner, inner_step, outer, outer_step
-    for i in range(outer):
-        for j in range(inner):
-            put(table, count + i * inner + j, first + i * outer_step + j * inner_step)
-    return count + outer * inner
+    for plane in range(depth.sites):
+        for i in range(outer):
+            for j in range(inner):
+                put(table, count + j, first + plane * side.site_plane + i * outer_step + j * inner_step)
+            count += inner
+    return count
 
 
 @step
@@ -97,11 +116,11 @@ def load_block(
     """Make an operand's patches ready to multiply, and return how many sites they have."""
     count = 0
     for index in range(first, stop):
-        rows, cols, patch, real, cell = locate(side, tensor, scratch, index, index - first)
+        spans, patch, real, cell = locate(side, tensor, scratch, index, index - first)
         if not side.in_place:
-            clear_padding(program, side, patch, rows, cols)
-            move_pixels(program, INWARD, side, real, cell, rows.real, cols.real)
-        count = list_sites(stage, side, scratch + side.sites, count, patch, rows, cols)
+            clear_padding(program, side, patch, spans)
+            move_pixels(program, INWARD, side, real, cell, real_size(spans))
+        count = list_sites(stage, side, scratch + side.sites, count, patch, spans)
     transform_sites(side, INWARD, scratch, count)
     return count
 
@@ -113,15 +132,19 @@ def start_result(
     """Give the result's patches the values to which this block adds."""
     count = 0
     for index in range(first, stop):
-        rows, cols, patch, real, cell = locate(side, tensor, scratch, index, index - first)
+        spans, patch, real, cell = locate(side, tensor, scratch, index, index - first)
+        (depth, rows, cols), size = spans, real_size(spans)
         if stage.zeroed:
-            clear(patch, rows.extent * side.row_pitch)
+            clear(patch, (depth.extent - 1) * side.plane_pitch + rows.extent * side.row_pitch)
         if bias:
-            pixels = (1, 1) if stage.by_bands else (rows.real, cols.real)
-            spread_bias(program, side, real, bias, pixels[0], pixels[1])
-        move_pixels(program, INWARD, side, real, cell, rows.seen, cols.real)
-        move_pixels(program, INWARD, side, real, cell, rows.real, cols.seen)
-        count = list_sites(stage, side, scratch + side.sites, count, patch, rows, cols)
+            spread_bias(program, side, real, bias, (1, 1, 1) if stage.by_bands else size)
+        for seen in (
+            (depth.seen, size[1], size[2]),
+            (size[0], rows.seen, size[2]),
+            (size[0], size[1], cols.seen),
+        ):
+            move_pixels(program, INWARD, side, real, cell, seen)
+        count = list_sites(stage, side, scratch + side.sites, count, patch, spans)
     return count
 
 
@@ -129,8 +152,8 @@ def start_result(
 def store_result(program: Header, side: Side, tensor: int, scratch: int, first: int, stop: int) -> None:
     if not side.in_place:
         for index in range(first, stop):
-            rows, cols, _, real, cell = locate(side, tensor, scratch, index, index - first)
-            move_pixels(program, OUTWARD, side, real, cell, rows.real, cols.real)
+            spans, _, real, cell = locate(side, tensor, scratch, index, index - first)
+            move_pixels(program, OUTWARD, side, real, cell, real_size(spans))
 
 
 @step
@@ -140,9 +163,9 @@ def look_ahead(
     if block < block_count(program, job) and stage.queue_limit > stage.queue:
         first, stop = block_range(program, job, block)
         for index in range(first, stop):
-            rows, cols, _, _, cell = locate(side, tensor, scratch, index, index - first)
+            spans, _, _, cell = locate(side, tensor, scratch, index, index - first)
             queue_patch(
-                program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, rows.real, cols.real
+                program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, real_size(spans)
             )
 
 

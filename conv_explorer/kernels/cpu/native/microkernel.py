@@ -46,7 +46,7 @@ def multiply(
     """
     starts = [Register(a) for _ in range(rows)]
     # Only a small tile gains by unrolling. A tall one has its broadcasts moved to the front, and spills.
-    unroll = 2 if rows * vectors <= 12 and vectors > 1 else 1
+    unroll = 2 if rows * vectors <= 12 and vectors in (2, 4) else 1
     with v.loop(row_count, step=rows) as first:
         rows_left, entries = row_count - first, a_rows + first * 8
         with v.when(rows_left < rows):  # a ragged last tile repeats its last row, and stores it once

@@ -8,7 +8,7 @@ Where packed weights outgrow the caches, it is the next panel of those that is q
 from ..machine import LINE
 from .memory import put, record
 from .records import BURST, CURSOR, END, Header, PrefetchQueue, Side
-from .transfer import step
+from .transfer import Size, step
 
 QUEUE_HEADER = 8 * len(PrefetchQueue._fields)
 LONGEST_RANGE = 64 << 10  # every queue has room for so many bytes
@@ -21,8 +21,9 @@ def reset_queue(queue: int) -> None:
 
 
 @step
-def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, rows: int, cols: int) -> None:
+def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, box: Size) -> None:
     """Add a patch's lines in the order of memory, if it has a usual layout, until the queue is full."""
+    planes, rows, cols = box
     if side.lane_stride == program.item and side.lanes > 1:
         size, inner, outer = side.lanes * program.item, (cols, side.col), (rows, side.row)
     else:
@@ -32,10 +33,11 @@ def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, 
     if 0 < inner[1] <= size + LINE:  # no gaps worth skipping
         size, inner = size + (inner[0] - 1) * inner[1], (1, 0)
     end = record(PrefetchQueue, queue, 0).end
-    for run in range(side.runs):
+    for run in range(side.runs * planes):
+        first = cell + run // planes * side.run_stride + run % planes * side.plane
         for i in range(outer[0]):
             for j in range(inner[0]):
-                start = cell + run * side.run_stride + i * outer[1] + j * inner[1]
+                start = first + i * outer[1] + j * inner[1]
                 lines = min((start % LINE + size + LINE - 1) // LINE, (limit - end) // 8)
                 for line in range(lines):
                     put(end, line, start + line * LINE)

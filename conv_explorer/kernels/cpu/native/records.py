@@ -1,6 +1,6 @@
 """A plan as the driver reads it: records of 64-bit integers, some of them addresses of tables.
 
-A *slab* is the part of the channels that one job works on. A *patch* is a rectangle of one sample, and
+A *slab* is the part of the channels that one job works on. A *patch* is a box of one sample, and
 a *block* is as many patches as are worked on at once. A *site* is one step of the kernel over a patch: a
 pixel of y, or a Winograd tile. Offsets and strides count bytes; "in scratch" means an offset into the
 worker's own scratch memory.
@@ -26,9 +26,11 @@ class Side(NamedTuple):
 
     operand: int  # which entry of the Frame is the tensor
     in_place: int  # whether the products work on the tensor itself
+    plane_spans: int  # tables of Span
     row_spans: int
     col_spans: int
     sample: int  # strides in the tensor
+    plane: int
     row: int
     col: int
     lanes: int  # the inner loop over channels: count, and stride in the tensor, the bias and scratch
@@ -41,14 +43,20 @@ class Side(NamedTuple):
     run_pitch: int
     patches: int  # in scratch
     patch_pitch: int
+    plane_pitch: int
     row_pitch: int
     col_pitch: int
-    site_row: int  # from one site to the next
+    site_plane: int  # from one site to the next
+    site_row: int
     site_col: int
     sites: int  # in scratch: the address of each site of the block
     transforms: int  # table of Transform; empty for a direct algorithm
     points: int  # in scratch: the sites at Winograd's points
     point_sites: int  # table: the offset of each site there
+
+    @property
+    def pitches(self) -> tuple[int, int, int]:
+        return self.plane_pitch, self.row_pitch, self.col_pitch
 
 
 class Band(NamedTuple):

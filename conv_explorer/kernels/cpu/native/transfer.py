@@ -27,6 +27,8 @@ INWARD, OUTWARD = np.array([1, 0])
 PLANES_AT_ONCE = 16
 
 BoxAxis = tuple[int, int, int]  # count, stride in scratch, stride in the tensor
+Spans = tuple[Span, Span, Span]  # of a patch: depth, rows and columns
+Size = tuple[int, int, int]
 
 
 @step
@@ -91,56 +93,54 @@ def move_weights(program: Header, inward: int, packings: int, scratch: int, tens
 
 
 @step
+def real_size(spans: Spans) -> Size:
+    return spans[0].real, spans[1].real, spans[2].real
+
+
+@step
 def move_planes(
-    program: Header,
-    inward: int,
-    side: Side,
-    patch: int,
-    tensor: int,
-    rows: int,
-    cols: int,
-    strides: tuple[int, ...],
+    program: Header, inward: int, side: Side, patch: int, tensor: int, size: Size, strides: tuple[int, ...]
 ) -> None:
-    """So many pixels of every channel. `strides` are the tensor's: of lanes, runs, rows and columns."""
-    if rows > 0 and cols > 0:
-        a, b, c = (
-            (side.lanes, side.lane_pitch, strides[0]),
-            (cols, side.col_pitch, strides[3]),
-            (rows, side.row_pitch, strides[2]),
-        )
+    """So many pixels of every channel. `strides` are the tensor's: of lanes, runs and the three axes."""
+    if size[1] > 0 and size[2] > 0:
+        a, b = (side.lanes, side.lane_pitch, strides[0]), (size[2], side.col_pitch, strides[4])
+        c = (size[1], side.row_pitch, strides[3])
         if side.col_pitch == program.item:
             a, b, c = b, c, a
         for run in range(side.runs):
-            move(program, inward, patch + run * side.run_pitch, tensor + run * strides[1], a, b, c)
+            for plane in range(size[0]):
+                in_scratch = patch + run * side.run_pitch + plane * side.plane_pitch
+                move(program, inward, in_scratch, tensor + run * strides[1] + plane * strides[2], a, b, c)
 
 
 @step
-def move_pixels(
-    program: Header, inward: int, side: Side, patch: int, tensor: int, rows: int, cols: int
-) -> None:
-    strides = (side.lane_stride, side.run_stride, side.row, side.col)
-    move_planes(program, inward, side, patch, tensor, rows, cols, strides)
+def move_pixels(program: Header, inward: int, side: Side, patch: int, tensor: int, size: Size) -> None:
+    strides = (side.lane_stride, side.run_stride, side.plane, side.row, side.col)
+    move_planes(program, inward, side, patch, tensor, size, strides)
 
 
 @step
-def spread_bias(program: Header, side: Side, patch: int, bias: int, rows: int, cols: int) -> None:
-    move_planes(program, INWARD, side, patch, bias, rows, cols, (side.lane_bias, side.run_bias, 0, 0))
+def spread_bias(program: Header, side: Side, patch: int, bias: int, size: Size) -> None:
+    move_planes(program, INWARD, side, patch, bias, size, (side.lane_bias, side.run_bias, 0, 0, 0))
 
 
 @step
-def clear_padding(program: Header, side: Side, patch: int, rows: Span, cols: Span) -> None:
-    if side.col_pitch == program.item and cols.real < cols.extent:  # too many pieces to clear one by one
-        clear(patch, rows.extent * side.row_pitch)
-        return
-    below = rows.lead + rows.real
-    if rows.lead:
-        clear(patch, rows.lead * side.row_pitch)
-    if below < rows.extent:
-        clear(patch + below * side.row_pitch, (rows.extent - below) * side.row_pitch)
-    right = cols.lead + cols.real
-    for row in range(rows.lead, below):
-        start = patch + row * side.row_pitch
-        if cols.lead:
-            clear(start, cols.lead * side.col_pitch)
-        if right < cols.extent:
-            clear(start + right * side.col_pitch, (cols.extent - right) * side.col_pitch)
+def clear_padding(program: Header, side: Side, patch: int, spans: Spans) -> None:
+    depth, rows, cols = spans
+    below, right = rows.lead + rows.real, cols.lead + cols.real
+    in_pieces = side.col_pitch == program.item and cols.real < cols.extent  # too many to clear one by one
+    for plane in range(depth.extent):
+        corner = patch + plane * side.plane_pitch
+        if in_pieces or not depth.lead <= plane < depth.lead + depth.real:
+            clear(corner, rows.extent * side.row_pitch)
+            continue
+        if rows.lead:
+            clear(corner, rows.lead * side.row_pitch)
+        if below < rows.extent:
+            clear(corner + below * side.row_pitch, (rows.extent - below) * side.row_pitch)
+        for row in range(rows.lead, below):
+            start = corner + row * side.row_pitch
+            if cols.lead:
+                clear(start, cols.lead * side.col_pitch)
+            if right < cols.extent:
+                clear(start + right * side.col_pitch, (cols.extent - right) * side.col_pitch)
