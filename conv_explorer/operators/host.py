@@ -17,7 +17,7 @@ Operands = dict[str, Array]
 Arrangement = tuple[Shape, Shape]
 
 TUNED_BACKENDS = ("auto", "cpu")
-TUNED_ITEMS = {"float32": 4, "float64": 8}
+TUNED_ITEMS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 
 class Prepared(NamedTuple):
@@ -194,7 +194,9 @@ def prepare(
         for size, each in ((unit, first[1]), (unit, second[1]), (item, strides))
     ]
     bias_step = None if bias_stride is None else unit * bias_stride
-    program = cpu.program_for(primitive, item, shapes, steps, geometry, bias_step, algorithm, threads)
+    program = cpu.program_for(
+        primitive, dtype_name(dtype), shapes, steps, geometry, bias_step, algorithm, threads
+    )
     return program and Prepared(program, shape, strides, cpu.run_one)
 
 

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..geometry import dense_strides, is_channels_last, resolve
 from ..geometry.settings import integer
 from ..geometry.tables import OPERATORS
@@ -58,6 +56,7 @@ def plan(
 
     No convolution is computed. The choice depends on the CPU, and may change between releases.
 
+    >>> import numpy as np
     >>> input, weight = np.empty((8, 64, 56, 56), np.float32), np.empty((64, 64, 3, 3), np.float32)
     >>> [plan(input, weight, algorithm=name)["grad_weight"].algorithm for name in ("auto", "fastest")]
     ['direct', 'Winograd F(4x4, 3x3)']
@@ -72,28 +71,24 @@ def plan(
         raise ValueError(f"threads must be at least 1, but got {threads}")
     operands = host.checked({"input": input}) | host.checked({"weight": weight})
     operands["input"] = operands["input"] if conv.batched else host.batched(operands["input"])
-    last, computed_in = (
-        host.task_of(conv, "output", options, operands).channels_last,
-        np.dtype("f8" if dtype == "float64" else "f4"),
-    )
+    last = host.task_of(conv, "output", options, operands).channels_last
 
-    # In cells. What is padded or widened is a dense copy, and one expanded cell stands for a dense operand.
+    # In cells. What is padded is a dense copy, and one expanded cell stands for a dense operand.
     arrangements = {"grad_output": (conv.output_shape, dense_strides(conv.output_shape, last))}
     for name, array in operands.items():
         shape = conv.padded_shape if name == "input" and conv.padding_mode != "zeros" else conv.shape_of(name)
-        strides = tuple(
-            step // (array.dtype.itemsize if host.in_bytes else 1) for step in host.strides(array)
-        )
-        if shape != array.shape or array.dtype in host.half_types or not any(strides):
+        unit = array.dtype.itemsize if host.in_bytes else 1
+        strides = tuple(step // unit for step in host.strides(array))
+        if shape != array.shape or not any(strides):
             strides = dense_strides(shape, is_channels_last(array.shape, strides))
         arrangements[name] = shape, strides
     passes, threads = Plan(), threads or (host if host.is_torch else ARRAYS).threads()
     for result, (primitive, first, second) in OPERATORS[op].items():
-        task, pair = (
-            Task(primitive, conv.geometry, options, last),
-            (arrangements[first], arrangements[second]),
-        )
-        prepared = prepare(task, computed_in, *pair, None, False, threads, merely_planned=True)
+        task = Task(primitive, conv.geometry, options, last)
+        call = arrangements[first], arrangements[second], None, False, threads
+        prepared = prepare(task, dtype, *call, merely_planned=True)
+        if prepared is None and input.dtype in host.half_types:  # it runs on a float32 copy
+            prepared = prepare(task, "float32", *call, merely_planned=True)
         passes[result] = _pass(primitive, prepared and prepared.program)
     return passes
 

@@ -14,7 +14,7 @@ __all__ = ["Program", "channel_sum", "default_threads", "program_for", "run_both
 
 def program_for(
     primitive: str,
-    item: int,
+    dtype: str,
     shapes: tuple[Shape, Shape],
     strides: tuple[Shape, Shape, Shape],
     geometry: Geometry,
@@ -22,7 +22,9 @@ def program_for(
     algorithm: str,
     threads: int,
 ) -> Program | None:
-    """None if a single window is too large for scratch memory. The arguments are those of `describe`."""
-    problem = describe(primitive, item, shapes, strides, geometry, bias_stride)
+    """None if a window outgrows scratch memory, or the CPU can't convert the dtype. See `describe`."""
+    if dtype == "float16" and not machine().converts_float16:
+        return None
+    problem = describe(primitive, dtype, shapes, strides, geometry, bias_stride)
     found = choices(problem, machine(), threads, algorithm)
     return None if all(choice.scheme.smears for choice in found) else Program(found)

@@ -37,6 +37,7 @@ class Depthwise(Scheme):
         return (
             machine.vector_bytes >= 32  # narrower units have no masked load
             and p.c == p.m == 1
+            and not p.half
             and p.axes[0].is_pointwise
             and p.batch * p.groups * prod(a.y_size * a.kernel for a in p.axes) >= FEWEST_PRODUCTS
             and p.x.col == p.y.col == pixel

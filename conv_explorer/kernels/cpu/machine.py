@@ -16,6 +16,7 @@ class Machine(NamedTuple):
     registers: int
     l2: int
     l3: int
+    converts_float16: bool = False  # in one instruction. Numba links no routine to stand in for it
 
     @property
     def panel_vectors(self) -> int:
@@ -54,7 +55,8 @@ def machine() -> Machine:
     else:
         vector_bytes, registers = 16, 16 if binding.get_process_triple().startswith("x86") else 32
     name = numba.config.CPU_NAME or binding.get_host_cpu_name()
-    return Machine(name, vector_bytes, registers, _cache_size(2, 512 << 10), _cache_size(3, 32 << 20))
+    caches = _cache_size(2, 512 << 10), _cache_size(3, 32 << 20)
+    return Machine(name, vector_bytes, registers, *caches, "f16c" in present)
 
 
 def _cache_size(level: int, default: int) -> int:

@@ -24,7 +24,7 @@ class Planar(Scheme):
     @staticmethod
     def tiles(p: Problem, machine: Machine) -> list[int]:
         """The counts of vectors per site that are worth trying: none, if the scheme doesn't apply."""
-        if p.scattering or p.cols.stride > 1 or not p.x.col == p.y.col == p.item:
+        if p.scattering or p.cols.stride > 1 or not p.x.col == p.y.col == p.cell:
             return []
         if p.correlating:
             return [1] * (p.m <= MOST_FILTERS)
@@ -37,7 +37,7 @@ class Planar(Scheme):
         row = Walk(p.cols, 1, 1, 1, p.cols.dilation, tile)
         super().__init__(p, machine, (walk(p.axes[0], False, True), walk(p.rows, False, True), row), tile)
         self.vectors, self.uses_per_site, self.lanewise = vectors, 1 if p.correlating else tile, p.correlating
-        self.ragged = p.cols.y_size % tile > 0  # then y goes through scratch
+        self.ragged = p.cols.y_size % tile > 0 or bool(p.half)  # then y goes through scratch
 
     @property
     def smears(self) -> bool:
@@ -145,7 +145,7 @@ class Planar(Scheme):
 def _flattened(p: Problem) -> Problem:
     """Where the kernel is 1x1, unbroken rows are one long row, and likewise planes."""
     for _ in range(2):
-        (depth, rows, cols), size = p.axes, p.cols.x_size * p.item
+        (depth, rows, cols), size = p.axes, p.cols.x_size * p.cell
         if rows.is_pointwise and cols.is_pointwise and p.x.row == p.y.row == size:
             pixels = rows.y_size * cols.y_size
             x, y = (side._replace(row=side.plane) for side in (p.x, p.y))

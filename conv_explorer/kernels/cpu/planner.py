@@ -198,7 +198,11 @@ def tile(choice: Choice) -> Tiling:
         strips = _strips(p.batch * w.lattices, choice.splits) if w is lead else 1
         if not p.scattering:
             count = ceil_div(w.sites, ceil_div(ceil_div(w.sites, count), strips) * strips)
-        cuts.append(cut_for_writing(w, count, strips) if p.scattering else cut_for_reading(w, count))
+            cuts.append(cut_for_reading(w, count))
+        elif p.half and w.shared:  # a share that was stored would be rounded, so each cell has one patch
+            cuts.append(cut_for_writing(w, w.axis.y_size, max(strips, ceil_div(w.sites, count))))
+        else:
+            cuts.append(cut_for_writing(w, count, strips))
         cells, sites = cells * w.reach(count * w.tile), sites * count
     if any(len(cut.starts) < len(cut.x) for cut in cuts):  # a patch must see what the last one stored
         return Tiling(tuple(cuts), 1)

@@ -42,7 +42,8 @@ class WeightStrides(NamedTuple):
 
 class Problem(NamedTuple):
     primitive: str
-    item: int  # bytes per float
+    item: int  # bytes per float, in the arithmetic
+    half: str  # the tensors' dtype, if that is float16 or bfloat16
     batch: int
     groups: int
     c: int  # channels of x, per group
@@ -53,6 +54,11 @@ class Problem(NamedTuple):
     w: WeightStrides
     bias: tuple[int, int] | None  # strides of a group and of a channel
     swapped: bool = False  # whether x and y have each other's roles, so that the padding is made up
+
+    @property
+    def cell(self) -> int:
+        """Bytes per float in the tensors."""
+        return 2 if self.half else self.item
 
     @property
     def rows(self) -> Axis:
@@ -129,7 +135,7 @@ class Problem(NamedTuple):
 
 def describe(
     primitive: str,
-    item: int,
+    dtype: str,
     shapes: tuple[Shape, Shape],
     strides: tuple[Shape, Shape, Shape],
     geometry: Geometry,
@@ -141,10 +147,23 @@ def describe(
     stride, missing = {}, 3 - geometry.rank
     for side, steps in zip(sides, strides, strict=True):  # an axis that is missing spans all of the next
         stride[side] = (*steps[:2], *[shape[side][2] * steps[2]] * missing, *steps[2:])
+    half = dtype if dtype.endswith("16") else ""
+    if half and primitive == "correlate":  # its result is put together in float32
+        stride["w"] = tuple(2 * step for step in stride["w"])
     operand = dict(zip(sides, (FIRST, SECOND, OUT), strict=True))
     channels = {side: shape[side][1] // geometry.groups for side in "xy"}
     x, y = (Strides(operand[s], stride[s][0], channels[s] * stride[s][1], *stride[s][1:]) for s in "xy")
     w = WeightStrides(operand["w"], 0, channels["y"] * stride["w"][0], *stride["w"])
     bias = None if bias_stride is None else (channels[sides.result] * bias_stride, bias_stride)
     counts = (shape["x"][0], geometry.groups, channels["x"], channels["y"])
-    return Problem(primitive, item, *counts, (UNIT, UNIT, *geometry.axes)[-3:], x, y, w, bias)
+    return Problem(
+        primitive,
+        8 if dtype == "float64" else 4,
+        half,
+        *counts,
+        (UNIT, UNIT, *geometry.axes)[-3:],
+        x,
+        y,
+        w,
+        bias,
+    )

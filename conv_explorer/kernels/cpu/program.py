@@ -8,7 +8,7 @@ import numpy as np
 
 from ...geometry import ceil_div
 from ..cache import compiled_once
-from .machine import LINE, Machine
+from .machine import LINE
 from .native import driver, movers, records
 from .native.prefetch import LONGEST_RANGE, QUEUE_HEADER
 from .planner import MEMORY, Choice, tile
@@ -60,8 +60,9 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
             jobs.append(table.reshape(-1, table.shape[-1]))
 
     scratch_size = round_up(scratch_size, 4096) + LINE
+    narrowing, lanes = p.correlating and bool(p.half), scheme.machine.vector_bytes // p.item
     parts, out_size = len(ranges) if p.correlating else 1, p.weight_bytes
-    partial_results = (parts - 1) * out_size
+    partial_results = (parts - 1 + narrowing) * out_size
     workers = max(min(choice.workers, (2 * MEMORY + 4 * out_size - partial_results) // scratch_size), 1)
     header = records.Header(
         tables.add(np.concatenate(jobs)),
@@ -74,7 +75,11 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
         parts,
         out_size,
         p.item,
-        *_movers(p.item, scheme.machine)[1],
+        movers.add(p.item, lanes),
+        narrowing
+        and movers.copy(4, lanes if out_size >= 4 * lanes else 1, filling=False, halves=(p.half, "")),
+        _movers(p.item, lanes, p.half, True)[1],
+        _movers(p.item, lanes, "" if p.correlating else p.half, False)[1],
     )
     return tables.add([header]), workers, workers * scratch_size + partial_results
 
@@ -112,20 +117,19 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
 
 
 @compiled_once
-def _movers(item: int, machine: Machine) -> tuple[Tables, list[int]]:
-    """The last fields of a Header, and the tables that keep them alive."""
-    tables, lanes, part = Tables(), machine.vector_bytes // item, movers.SHUFFLE_BYTES // item
-    vectors = [count for count in (16, 8, 4, 2) if part <= count <= lanes]
-    copies = [records.Mover(movers.copy(item, count), count, 1) for count in (*vectors, 1)]
-    fills = [records.Mover(movers.copy(item, count, filling=True), count, 1) for count in vectors]
+def _movers(item: int, lanes: int, half: str, inward: bool) -> tuple[Tables, int]:
+    """The address of a `Movers`, and the tables that keep it alive."""
+    tables, part, halves = Tables(), movers.SHUFFLE_BYTES // item, ("", half) if inward else (half, "")
+    counts = [count for count in (16, 8, 4, 2) if part <= count <= lanes]
+    copies, fills = (
+        [records.Mover(movers.copy(item, count, filling=filling, halves=halves), count, 1) for count in each]
+        for filling, each in ((False, [*counts, 1]), (True, counts * inward))
+    )
     # A block spans few channels, whose planes may share a set of L1, and writes whole lines of a tensor.
-    line, half = LINE // item, LINE // item // 2
-    blocks = {True: [(half, part), (part, part)], False: [(half, line), (half, half), (part, part)]}
+    line, short = LINE // item, LINE // item // 2
+    blocks = [(short, part), (part, part)] if inward else [(short, line), (short, short), (part, part)]
     transposes = [
-        [
-            records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward), a, b)
-            for a, b in sizes
-        ]
-        for inward, sizes in blocks.items()
+        records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward, halves=halves), a, b)
+        for a, b in blocks
     ]
-    return tables, [*map(tables.add, (copies, fills, *transposes)), movers.add(item, lanes)]
+    return tables, tables.add([(2 if half else item, *map(tables.add, (copies, fills, transposes)))])

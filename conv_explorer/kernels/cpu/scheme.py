@@ -153,7 +153,7 @@ class Scheme(ABC):
         """How many small groups to take at once: long runs of memory, in either format."""
         p = self.problem
         channels_last = abs(p.x.group) < abs(p.x.col) or abs(p.y.group) < abs(p.y.col)
-        target = (16 if channels_last else 1) * LINE // (channels * p.item)
+        target = (16 if channels_last else 1) * LINE // (channels * p.cell)
         fewest = ceil_div(p.groups, max(target, unit))
         counts = {min(round_up(ceil_div(p.groups, parts), unit), p.groups) for parts in (fewest, 2 * fewest)}
         return sorted(counts, reverse=True) if p.batch == 1 else [max(counts)]
@@ -225,7 +225,7 @@ class Scheme(ABC):
         p, on_x = self.problem, strides is self.problem.x
         (lanes, lane_stride, _, _), _ = self.runs(strides, pixel, groups, channels)
         col = strides.col * (self.cols.x_step if on_x else self.cols.y_step)
-        per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == p.item else 0.4 if col == p.item else 1.2
+        per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == p.cell else 0.4 if col == p.cell else 1.2
         return per_float * groups * channels * self.pixels(on_x)
 
     def pixels(self, on_x: bool) -> int:

@@ -19,8 +19,9 @@ from conv_explorer.kernels.cpu import depthwise, planner, running
 from conv_explorer.kernels.cpu.machine import Machine
 from conv_explorer.kernels.cpu.workspace import Workspace
 
+DTYPES = ["float32", "float64"] + ["float16"] * cpu.machine().converts_float16
 GUARD = 256  # cells on each side of a buffer
-MARK = 12345.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
+MARK = 12344.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
 
 
 def pointwise_axis(rng):
@@ -123,7 +124,7 @@ def run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads
     shapes, strides = (first.shape, second.shape), (first.strides, second.strides, out.strides)
     bias_stride = None if bias is None else bias.strides[0]
     program = cpu.program_for(
-        primitive, out.itemsize, shapes, strides, geometry, bias_stride, algorithm, threads
+        primitive, out.dtype.name, shapes, strides, geometry, bias_stride, algorithm, threads
     )
     cpu.run_one(program, [0 if a is None else a.ctypes.data for a in (bias, first, second, out)], None)
 
@@ -139,7 +140,7 @@ def meets_padding(primitive, first, second, out, geometry):
     return inside < bad.sum((0, *range(2, bad.ndim))).reshape(-1, 1, *[1] * geometry.rank)
 
 
-def run(count, seed, dtypes=("float32", "float64"), variety=2, rank=2):
+def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
     """Returns how often each algorithm ran. A `variety` of 1 keeps to 3x3 Winograd, and so compiles less."""
     rng, values, seen, buffers = random.Random(seed), np.random.default_rng(seed), Counter(), []
     chosen, machine = [], cpu.machine
@@ -221,7 +222,11 @@ def run(count, seed, dtypes=("float32", "float64"), variety=2, rank=2):
             case = (primitive, dtype, geometry, shapes, first.strides, second.strides, name, chosen[0][1:])
             assert len(buffers) <= 1 + any(spoilt), f"a NaN came from outside the operands: {case}"
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=9)
-            tolerance = scale * {"float32": 1e-5, "float64": 1e-12}[dtype] if name == "Winograd" else 0
+            tolerance = (
+                scale * {"float32": 1e-5, "float64": 1e-12, "float16": 1e-3}[dtype]
+                if name == "Winograd"
+                else 0
+            )
             right = np.isclose(out, expected, rtol=0, atol=tolerance, equal_nan=True)
             if any(spoilt):
                 right |= np.isnan(out) & meets_padding(primitive, first, second, out, geometry)

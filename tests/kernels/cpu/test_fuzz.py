@@ -17,9 +17,7 @@ def test_every_algorithm_matches_the_reference_and_stays_inside_its_buffers():
 @pytest.mark.parametrize("count", [300, pytest.param(20_000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("rank", [1, 3])
 def test_so_it_does_at_the_other_ranks(rank, count):
-    seen = fuzz.run(
-        count, seed=rank, dtypes=["float32", "float64"][: 1 + count // 20_000], variety=1, rank=rank
-    )
+    seen = fuzz.run(count, seed=rank, dtypes=fuzz.DTYPES[: 1 + count // 10_000], variety=1, rank=rank)
     assert len({name for name, _ in seen}) >= 6
 
 

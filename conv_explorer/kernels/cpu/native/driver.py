@@ -239,9 +239,10 @@ def correlate(frame: int, program: Header, job: SlabJob, scratch: int, loaded: b
 def part(frame: int, program: Header, index: int) -> int:
     """Where a partial result of correlate goes: `out`, or behind the workers' scratch memory."""
     call_ = record(Frame, frame, 0)
-    if index == 0:
+    if index == 0 and not program.narrow:
         return call_.out
-    return call_.scratch + program.workers * program.scratch_size + (index - 1) * program.out_size
+    slot = index if program.narrow else index - 1
+    return call_.scratch + program.workers * program.scratch_size + slot * program.out_size
 
 
 @step
@@ -274,10 +275,12 @@ def take_jobs(frame: int) -> None:
             add_atomically(frame, POISONED, 1)
         previous = index
         if add_atomically(frame, DONE, 1) == jobs - 1:
+            total = part(frame, program, 0)
             for other in range(1, program.parts):
-                call(
-                    program.add, (record(Frame, frame, 0).out, part(frame, program, other), program.out_size)
-                )
+                call(program.add, (total, part(frame, program, other), program.out_size))
+            if program.narrow:
+                cells = program.out_size // 4
+                call(program.narrow, (record(Frame, frame, 0).out, total, cells, 2, 4, 1, 0, 0, 1, 0, 0))
 
 
 def work(frame: int) -> None:

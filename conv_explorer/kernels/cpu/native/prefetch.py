@@ -7,7 +7,7 @@ Where packed weights outgrow the caches, it is the next panel of those that is q
 
 from ..machine import LINE
 from .memory import put, record
-from .records import BURST, CURSOR, END, Header, PrefetchQueue, Side
+from .records import BURST, CURSOR, END, Header, Movers, PrefetchQueue, Side
 from .transfer import Size, step
 
 QUEUE_HEADER = 8 * len(PrefetchQueue._fields)
@@ -24,8 +24,8 @@ def reset_queue(queue: int) -> None:
 def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, box: Size) -> None:
     """Add a patch's lines in the order of memory, if it has a usual layout, until the queue is full."""
     planes, rows, cols = box
-    if side.lane_stride == program.item and side.lanes > 1:
-        size, inner, outer = side.lanes * program.item, (cols, side.col), (rows, side.row)
+    if side.lane_stride == record(Movers, program.inward, 0).cell and side.lanes > 1:
+        size, inner, outer = side.lanes * side.lane_stride, (cols, side.col), (rows, side.row)
     else:
         size, inner, outer = cols * side.col, (rows, side.row), (side.lanes, side.lane_stride)
         if not 0 < side.col <= LINE:

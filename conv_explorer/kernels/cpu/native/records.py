@@ -156,7 +156,7 @@ class SlabJob(NamedTuple):
     bias: int
     first: int
     stop: int
-    part: int  # correlate: which partial result it writes; 0 is `out` itself
+    part: int  # correlate: which partial result it writes; see `driver.part`
 
 
 class Mover(NamedTuple):
@@ -165,6 +165,15 @@ class Mover(NamedTuple):
     leaf: int
     a_block: int
     b_block: int
+
+
+class Movers(NamedTuple):
+    """The ways between scratch memory and a tensor, in one direction."""
+
+    cell: int  # bytes per float of the tensor
+    copies: int  # tables of Mover, the fastest first
+    fills: int
+    transposes: int
 
 
 class Header(NamedTuple):
@@ -178,11 +187,10 @@ class Header(NamedTuple):
     parts: int
     out_size: int
     item: int
-    copies: int  # tables of Mover, the fastest first
-    fills: int
-    transposes_in: int
-    transposes_out: int
-    add: int
+    add: int  # a leaf
+    narrow: int  # correlate: the leaf that rounds its float32 sums into an `out` of a half type, or 0
+    inward: int  # Movers
+    outward: int
 
 
 class Frame(NamedTuple):

@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from ..machine import LINE
 from .memory import call, clear, length, record
-from .records import Corner, Header, Mover, Packing, Side, Span, Word
+from .records import Corner, Header, Mover, Movers, Packing, Side, Span, Word
 
 Function = TypeVar("Function")
 
@@ -48,20 +48,16 @@ def move(program: Header, inward: int, scratch: int, tensor: int, a: BoxAxis, b:
     elif b[1] == a[0] * a[1] and b[2] == a[0] * a[2]:
         a, b, c = (a[0] * b[0], a[1], a[2]), c, (1, 0, 0)
 
-    item, leaf = program.item, 0
-    if a[1] == item and (a[2] == item or b[2] == item or (a[2] == 0 and inward)):
-        movers = program.transposes_in if inward else program.transposes_out
-        if a[2] == item:
-            movers = program.copies
-        elif a[2] == 0 and inward:
-            movers = program.fills
+    ways, leaf = record(Movers, program.inward if inward else program.outward, 0), 0
+    if a[1] == program.item and (a[2] == ways.cell or b[2] == ways.cell or (a[2] == 0 and inward)):
+        movers = ways.copies if a[2] == ways.cell else ways.fills if a[2] == 0 and inward else ways.transposes
         for i in range(length(movers)):
             mover = record(Mover, movers, i)
             if a[0] >= mover.a_block and b[0] >= mover.b_block:
                 leaf = mover.leaf
                 break
     if leaf == 0:
-        leaf = record(Mover, program.copies, length(program.copies) - 1).leaf
+        leaf = record(Mover, ways.copies, length(ways.copies) - 1).leaf
         if a[0] < 8 and a[0] < b[0]:  # one float at a time, in the longer loop
             a, b = b, a
         elif abs(b[2]) < LINE <= abs(a[2]):  # a few planes at a time, or each float would miss the TLB

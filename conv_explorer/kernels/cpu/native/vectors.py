@@ -107,12 +107,13 @@ class Vectors:
     def set_entry(self, table: Value, index: int, value: Value) -> None:
         self.builder.store(value.raw, self._pointer(table + index * 8, WORD))
 
-    def load(self, address: Value, lanes: int | None = None) -> Value:
-        pointer = self._pointer(address, ir.VectorType(self.scalar, lanes or self.lanes))
-        return self._wrap(self.builder.load(pointer, align=self.item))
+    def load(self, address: Value, lanes: int | None = None, bits: Any = None) -> Value:
+        """Floats, or else integers of the type `bits`."""
+        pointer = self._pointer(address, ir.VectorType(bits or self.scalar, lanes or self.lanes))
+        return self._wrap(self.builder.load(pointer, align=bits.width // 8 if bits else self.item))
 
-    def store(self, address: Value, vector: Value) -> None:
-        self.builder.store(vector.raw, self._pointer(address, vector.raw.type), align=self.item)
+    def store(self, address: Value, vector: Value, align: int | None = None) -> None:
+        self.builder.store(vector.raw, self._pointer(address, vector.raw.type), align=align or self.item)
 
     def load_where(self, address: Value, mask: Value) -> Value:
         """Zeros in the lanes where `mask` has no bits set. Their memory is not touched."""
