@@ -67,15 +67,12 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
     limit, rows = limits.measure(torch.get_num_threads()), []
     for layer in (progress := tqdm(layers or load(), unit="layer", leave=False, disable=None)):
         progress.set_postfix_str(layer.name)
-        arrays = dict(
-            zip(("input", "weight", "grad_output"), map(Tensor.numpy, operands(layer)), strict=True)
-        )
-        oracle = Oracle(layer.convolution, arrays, together=True)
+        oracle = oracle_of(layer, operands(layer))
         row: dict[str, Any] = {"name": layer.name, "family": layer.family}
         for name in FORMATS:
             tensors = operands(layer, name)
             jobs = [passes(functional, layer, tensors, algorithm=algorithm) for algorithm in ALGORITHMS]
-            errors = [_verified(layer, job(), oracle) for job in jobs]
+            errors = [verified(layer, job(), oracle) for job in jobs]
             *times, theirs = alternate([*jobs, passes(F, layer, tensors)], seconds)
             least = limit.seconds(layer.flops, layer.size)
             default, fastest = (
@@ -94,7 +91,12 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
     return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
 
 
-def _verified(layer: Layer, results: Sequence[Tensor], oracle: Oracle) -> float:
+def oracle_of(layer: Layer, tensors: Sequence[Tensor]) -> Oracle:
+    arrays = dict(zip(("input", "weight", "grad_output"), map(Tensor.numpy, tensors), strict=True))
+    return Oracle(layer.convolution, arrays, together=True)
+
+
+def verified(layer: Layer, results: Sequence[Tensor], oracle: Oracle) -> float:
     errors = [
         np.abs(got.numpy() - oracle.expected(name)).max() / (oracle.scale(name) or 1)
         for name, got in zip(RESULTS, results, strict=False)

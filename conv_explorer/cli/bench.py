@@ -4,6 +4,7 @@ suites:
   layers    forward + grad_input + grad_weight of 24 layers, in both memory formats (the default)
   odd       the same on layers with odd sizes and channel counts
   1d, 3d    the same on layers of audio, video and volumes
+  forward   the 24 layers' forward at batch 1, also beside onnxruntime if that and onnx are installed
   planner   every algorithm that the planner weighed, against its pick
   models    a training step of ResNet-18 and MobileNetV2
   scaling   more threads, ten times the batch, scratch memory, denormal weights
@@ -30,7 +31,7 @@ from . import UsageError, show
 LAYERS = ("layers", "odd", "1d", "3d")
 MODULES = dict.fromkeys(LAYERS, "conv_explorer.bench.cpu")
 MODULES |= {"check": "conv_explorer.bench.checking", "explorer": "scripts.explorer_speed"}
-SUITES = (*LAYERS, "planner", "models", "scaling", "startup", "explorer", "check", "cuda")
+SUITES = (*LAYERS, "forward", "planner", "models", "scaling", "startup", "explorer", "check", "cuda")
 # Otherwise glibc maps each large result anew, and the page faults slow torch more than they slow us.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -84,9 +85,9 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     from ..bench import layers
 
     takers = {
-        "layers": (*LAYERS, "planner", "scaling", "cuda"),
-        "only": (*LAYERS, "planner", "scaling", "cuda"),
-        "seconds": (*LAYERS, "planner", "scaling", "models", "startup"),
+        "layers": (*LAYERS, "forward", "planner", "scaling", "cuda"),
+        "only": (*LAYERS, "forward", "planner", "scaling", "cuda"),
+        "seconds": (*LAYERS, "forward", "planner", "scaling", "models", "startup"),
         "chart": LAYERS,
     }
     for flag, suites in takers.items():

@@ -1,11 +1,12 @@
 import json
 import re
+from importlib.util import find_spec
 
 import pytest
 import torch
 from PIL import Image
 
-from conv_explorer.bench import cpu, layers, models, planner, scaling
+from conv_explorer.bench import cpu, forward, layers, models, planner, scaling
 from conv_explorer.cli import bench, main
 from tests.support import run_python
 
@@ -82,6 +83,12 @@ def test_a_wrong_result_is_not_timed(small, monkeypatch):
 
 def test_the_scaling_suite_reports_every_layer(small):
     assert "layer 2" in scaling.table(scaling.run(layers.load(small), seconds=0))
+
+
+def test_the_forward_suite_has_a_column_for_each_peer(small):
+    result = forward.run(layers.load(small), seconds=0)
+    assert len(result["layers"][1]["peers"]) == 2 + bool(find_spec("onnxruntime"))
+    assert "geometric mean" in forward.table(result)
 
 
 def test_the_planner_suite_times_each_pass_in_both_formats(small):
