@@ -25,7 +25,7 @@ PRELUDE = """
 import resource, tracemalloc
 import numpy as np, pytest, torch.nn.functional as F
 import conv_explorer as ce
-import conv_explorer.checking, conv_explorer.explorer.widget.explorers, conv_explorer.explorer.widget.page
+import conv_explorer.checking, conv_explorer.explorer.widget.explorer, conv_explorer.explorer.widget.page
 
 def ones(*shape):
     return np.ones(shape, np.float32)
@@ -48,7 +48,7 @@ REFUSED = {
     "ce.explore(input_size=2000, kernel_size=1000)": "windows",
     "ce.explore(input_size=(1, 10**6), kernel_size=(1, 500))": "meetings",
     "ce.explore(batch=8 * 10**6, input_size=1, kernel_size=1)": "samples or channels",
-    "ce.explain(ones(1, 1, 1, 10**5), ones(1, 1, 1, 50)).save(folder + '/a.html')": "the page",
+    "explorer.save(folder + '/a.html', vary={'stride': range(1, 10**9)})": "fewer values",
     "explorer.update(input_size=2000, kernel_size=1000)": "windows",
     "ce.check(F.conv2d, settings={'stride': 10**6})": "padded plane",
     "ce.check(F.conv2d, settings={'dilation': [1, 10**6]})": "padded plane",

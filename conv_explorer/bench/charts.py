@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..explorer.figures.picture import Picture
+
 
 def speedups(result: dict[str, Any]) -> Figure:
     layers, summary = result["layers"], result["summary"]
-    figure = Figure(figsize=(8, 1.6 + 0.3 * len(layers)), layout="constrained")
+    figure = Picture(figsize=(8, 1.6 + 0.3 * len(layers)), layout="constrained")
     axes, positions = figure.subplots(), np.arange(len(layers))
     for name, shift, colour in zip(summary, (-0.2, 0.2), ("#0072b2", "#e69f00"), strict=True):
         ratios = np.array([layer[name]["speedup"] for layer in layers])
@@ -36,7 +38,7 @@ def speedups(result: dict[str, Any]) -> Figure:
 
 def roofline(peak: float, bandwidth: float, intensity: float, speeds: dict[str, float]) -> Figure:
     """The machine's limits, and ways to compute one layer of `intensity` operations per byte."""
-    figure = Figure(figsize=(8, 4.4), layout="constrained")
+    figure = Picture(figsize=(8, 4.4), layout="constrained")
     axes, ridge = figure.subplots(), peak / bandwidth
     left, right = min(ridge, intensity) / 16, max(ridge, intensity) * 3
     axes.loglog([left, ridge, right], np.array([left * bandwidth, peak, peak]) / 1e9, color="black")

@@ -1,17 +1,19 @@
 """Draw how a result of a convolution is formed, as a picture, a GIF or an interactive page.
 
-The operands are small integers, or the arrays of --operands. A size or a setting is one number, or
-height,width.
+The operands are small integers, or the arrays of --operands. A size or a setting is one number, or one for
+each axis: height,width in 2-D.
 
   conv-explorer render why.gif --stride 2 --padding 1
   conv-explorer render page.html --op conv_transpose2d --result output --view stamp --stride 2
+  conv-explorer render row.png --op conv1d --dilation 2
+  conv-explorer render tour.html --vary stride 1 2 3 --vary op conv2d conv_transpose2d
 """
 
 import argparse
 import zipfile
 from typing import Any
 
-from ..geometry import PADDING_MODES, PER_AXIS
+from ..geometry import PADDING_MODES, PER_AXIS, choice
 from ..geometry.tables import OPERATORS, RESULTS
 from . import UsageError
 
@@ -38,10 +40,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--operands", metavar="FILE.npz", help="input, weight, and perhaps bias and grad_output"
     )
+    parser.add_argument(
+        "--vary",
+        action="append",
+        nargs="+",
+        metavar=("SETTING", "VALUE"),
+        help="a page gets a control with these values, and holds every combination; may be repeated",
+    )
     settings = parser.add_argument_group("settings", argument_default=argparse.SUPPRESS)
     settings.add_argument("--op", choices=list(OPERATORS))
     for name in (*_PER_AXIS, *_COUNTS):
-        kind, metavar = (int, "N") if name in _COUNTS else (_integers, "H[,W]")
+        kind, metavar = (int, "N") if name in _COUNTS else (_integers, "N[,N[,N]]")
         settings.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar)
     settings.add_argument("--padding-mode", choices=PADDING_MODES)
     settings.add_argument("--bias", action="store_true")
@@ -51,21 +60,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from ..explorer import Story, explain
     from ..explorer.examples import PRESETS, Example
-    from ..geometry import choice
+    from ..explorer.exhibit import Exhibit
 
     settings = {name: value for name, value in vars(args).items() if name in Example._fields}
     try:
         preset = PRESETS[choice("--preset", args.preset or "plain", PRESETS)]
         if args.operands is None:
-            story = Story(preset.settings.changed(**settings).case({}))
+            story = Story(Exhibit(preset.settings.changed(**settings).case({})))
         elif args.preset or "bias" in settings:
             raise UsageError("--operands brings its own arrays, so it goes with neither --preset nor --bias")
         else:
             story = explain(**_load(args.operands), **settings)
-        print(story.save(args.path, args.result or preset.result, args.cell, view=args.view or preset.view))
-    except (OSError, RuntimeError, TypeError, ValueError, IndexError) as error:
+        vary = dict(_varied(*words) for words in args.vary) if args.vary else None
+        result, view = args.result or preset.result, args.view or preset.view
+        print(story.save(args.path, result, args.cell, view=view, vary=vary))
+    except (argparse.ArgumentTypeError, OSError, RuntimeError, TypeError, ValueError, IndexError) as error:
         raise UsageError(str(error)) from error
     return 0
+
+
+def _varied(flag: str, *words: str) -> tuple[str, list[Any]]:
+    name = flag.replace("-", "_")
+    if name == "bias":
+        return name, [choice("bias", word.lower(), ("true", "false")) == "true" for word in words]
+    parse: Any = int if name in _COUNTS else _integers if name in _PER_AXIS else str
+    return name, [parse(word) for word in words]
 
 
 def _load(path: str) -> dict[str, Any]:

@@ -4,13 +4,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..geometry import choice
+from ..geometry.tables import is_transposed
 from ..interrupts import load
 from .case import Case, as_arrays
 from .examples import PRESETS, Example
+from .exhibit import Exhibit
 from .story import Story
 
 if TYPE_CHECKING:
-    from .widget.explorers import Explorer, ModelExplorer
+    from .network.widget import ModelExplorer
+    from .widget.explorer import Explorer
 
 __all__ = ["Story", "explain", "explore", "explore_model"]
 
@@ -40,7 +43,7 @@ def explain(
     input[0, 0, 0, 2] * grad_output[0, 0, 0, 1] = 3 * 10
     """
     operands = as_arrays(input, weight, bias, grad_output)
-    return Story(Case(op, operands, None, **settings), input)
+    return Story(Exhibit.of(Case(op, operands, None, **settings)), input)
 
 
 def explore(
@@ -83,23 +86,25 @@ def explore(
         if not isinstance(bias, bool | None):
             raise TypeError("without input and weight, bias must be True or False")
         chosen = {name: value for name, value in {"op": op, "bias": bias}.items() if value is not None}
-        case, own = start.settings.changed(**fixed | chosen | settings).case({}, signed), {}
+        exhibit = Exhibit(start.settings.changed(**fixed | chosen | settings).case({}, signed))
     elif preset is not None:
         raise TypeError("a preset brings its own operands: give either preset, or input and weight")
     else:
         case = Case(op or Example().op, as_arrays(input, weight, bias, grad_output), signed, **settings)
-        own = case.given
-    return load("explorer.widget.explorers").Explorer(
-        case, own, result or first_result, view or start.view, cell, like=input
-    )
+        exhibit = Exhibit.of(case)
+    with load("explorer.widget.display").progress_shown():
+        widget = load("explorer.widget.explorer").Explorer
+        return widget(exhibit, result or first_result, view or start.view, cell, like=input)
 
 
 def _settings_of_layer(op: str, built_in: dict[str, Any]) -> dict[str, Any]:
     """An example that suits a candidate whose settings are fixed, as a module's are."""
     if "weight_size" in built_in:
         m, c, *kernel = built_in.pop("weight_size")
-        channels = (c * built_in.get("groups", 1), m)[:: 1 if op == "conv2d" else -1]
-        spans = (d * (k - 1) + 1 for d, k in zip(built_in.get("dilation", (1, 1)), kernel, strict=True))
+        channels = (c * built_in.get("groups", 1), m)[:: -1 if is_transposed(op) else 1]
+        spans = (
+            d * (k - 1) + 1 for d, k in zip(built_in.get("dilation", (1,) * len(kernel)), kernel, strict=True)
+        )
         built_in |= {"in_channels": channels[0], "out_channels": channels[1], "kernel_size": kernel}
         built_in["input_size"] = [span + 2 for span in spans]
     return built_in
@@ -120,4 +125,5 @@ def explore_model(
     ('0', '2')
     """
     captured = load("explorer.network.capture").capture(model, input, loss)
-    return load("explorer.widget.explorers").ModelExplorer(captured, layer)
+    with load("explorer.widget.display").progress_shown():
+        return load("explorer.network.widget").ModelExplorer(captured, layer)

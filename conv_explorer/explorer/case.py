@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..geometry import Convolution, Pair, Settings, choice, resolve
+from ..geometry import Convolution, Settings, choice, resolve
 from ..geometry.tables import OPERATORS, RESULTS
 from ..interrupts import load
 from ..operators import tasks
@@ -104,8 +104,17 @@ class Case:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keywords of the operator, with integer pairs."""
+        """The keywords of the operator, with an integer for each axis."""
         return self.conv.settings.keywords(self.op) | ({"padding": "same"} if self.same else {})
+
+    @property
+    def rank(self) -> int:
+        return self.conv.geometry.rank
+
+    @property
+    def middle(self) -> Index:
+        """The middle position of y."""
+        return tuple(size // 2 for size in self.conv.geometry.extent("y"))
 
     def cell(self, result: str, cell: Any) -> Index:
         """`cell` as a full index without negative entries. That of an unbatched result may lack `n`."""
@@ -114,20 +123,20 @@ class Case:
             index = tuple(map(operator.index, cell if np.iterable(cell) else (cell,)))
         except TypeError:
             raise TypeError(f"cell must be a tuple of ints, but got {cell!r}") from None
-        if len(index) == 3 and not self.conv.batched and result != "grad_weight":
+        if len(index) == len(shape) - 1 > 0 and not self.conv.batched and result != "grad_weight":
             index = (0, *index)
         if len(index) != len(shape) or not all(-size <= i < size for i, size in zip(index, shape)):  # noqa: B905
             raise IndexError(f"{result} has shape {shape}, so it has no cell {cell!r}")
         return tuple(i % size for i, size in zip(index, shape, strict=True))
 
-    def cell_near(self, result: str, planes: Planes, centre: Pair | None = None) -> Index:
+    def cell_near(self, result: str, planes: Planes, centre: Index | None = None) -> Index:
         """A cell of the result in these planes with many terms, near a position of y or the middle."""
         require_traceable(self.conv)
-        side, ((rows, cols), _) = roles_of(self.op, result).side, self.conv.geometry
+        side = roles_of(self.op, result).side
         cell = list(planes.lead(self.conv, side))
         if result == "grad_bias":
             return (cell[1],)
-        for axis, o in enumerate(centre or (rows.y_size // 2, cols.y_size // 2)):
+        for axis, o in enumerate(centre or self.middle):
             table, size = meetings(self.conv, axis), self.shape(result)[2 + axis]
             near = table[side][(table["y"] == o) & (table["x"] != PADDING)]
             near = sorted(near.tolist() or [size // 2], key=lambda position: abs(position - size // 2))
@@ -206,6 +215,5 @@ class Case:
         met = ARRAYS.apply(
             tasks.Task(step.primitive, self.conv.geometry, tasks.Options("reference"), False), ones, bad
         )
-        if roles.side == "y":
-            return met < bad.sum((1, 2, 3))[:, None, None]
-        return met < bad.sum((0, 2, 3))[:, None, None, None]
+        terms = bad.sum(tuple(axis for axis in range(bad.ndim) if axis != (roles.side == "w")))
+        return met < terms.reshape(-1, *[1] * (self.rank + (roles.side == "w")))

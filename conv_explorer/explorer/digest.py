@@ -1,5 +1,6 @@
 """Thousands of terms in a form that can be read: subtotals, a map, the largest, and a curve."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ LARGEST_TERMS, CURVE_POINTS, MAP_SIDE = 5, 200, 64
 class Digest(NamedTuple):
     total: float
     subtotals: np.ndarray  # one per block
-    contributions: np.ndarray  # row by column meetings, over all blocks; neighbours pooled to fit MAP_SIDE
+    contributions: (
+        np.ndarray
+    )  # over all blocks, a column for each meeting of the last axis; pooled to MAP_SIDE
     largest: dict[int, Term]  # by their place in the sum
     curve: np.ndarray  # the running sum at even steps
 
@@ -21,7 +24,8 @@ class Digest(NamedTuple):
 def digest(terms: Sum) -> Digest:
     products, running = terms.products, np.append(0, terms.running())
     with np.errstate(all="ignore"):
-        subtotals, contributions = products.sum((1, 2)), products.sum(0)
+        table = products.reshape(len(products), math.prod(products.shape[1:-1]), products.shape[-1])
+        subtotals, contributions = table.sum((1, 2)), table.sum(0)
         for axis, size in enumerate(contributions.shape):
             if size > MAP_SIDE:
                 contributions = np.add.reduceat(contributions, range(0, size, -(-size // MAP_SIDE)), axis)

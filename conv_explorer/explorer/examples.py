@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import geometry
-from ..geometry import Pair, Settings, resolve
-from ..geometry.settings import integer, pair
+from ..geometry import Settings, Shape, choice, resolve
+from ..geometry.settings import integer, per_axis
+from ..geometry.tables import OPERATORS, is_transposed, rank_of
 from ..limits import require_at_most
 from .bounds import require_viewable
 from .case import Case, small_integers
@@ -18,16 +19,19 @@ LARGEST_EXAMPLE = 2**23
 # The smallest value of each setting that has one value per axis.
 PER_AXIS = {"input_size": 1, "kernel_size": 1} | geometry.PER_AXIS
 COUNTS = ("batch", "in_channels", "out_channels", "groups")
+# The sizes of the input and of the kernel that each rank opens with.
+SIZES = {1: ((7,), (3,)), 2: ((5, 5), (3, 3)), 3: ((3, 4, 4), (2, 2, 2))}
+LONGEST_REPEATED = 12  # a longer row that gains an axis doesn't become a square
 
 
 class Example(NamedTuple):
     op: str = "conv2d"
-    input_size: Pair = (5, 5)
-    kernel_size: Pair = (3, 3)
-    stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
-    dilation: Pair = (1, 1)
-    output_padding: Pair = (0, 0)
+    input_size: Shape = (5, 5)
+    kernel_size: Shape = (3, 3)
+    stride: Shape = (1, 1)
+    padding: Shape | str = (0, 0)
+    dilation: Shape = (1, 1)
+    output_padding: Shape = (0, 0)
     padding_mode: str = "zeros"
     batch: int = 1
     in_channels: int = 1
@@ -38,34 +42,63 @@ class Example(NamedTuple):
     algorithm: str = "auto"
 
     def changed(self, **changes: Any) -> "Example":
-        """With these changes, each parsed. A change of operator drops what only the other one has."""
+        """With these changes, each parsed, and what has to follow them.
+
+        A change of operator drops what only the other one has, and channels become a multiple of `groups`.
+
+        >>> Example().changed(op="conv1d", stride=2).input_size, Example().changed(groups=3).in_channels
+        ((7,), 3)
+        """
+        op = choice("op", changes.get("op", self.op), OPERATORS)
         for name, value in changes.items():
             if name not in self._fields:
                 raise TypeError(f"{name} is not a setting; the settings are {', '.join(self._fields)}")
             if name in PER_AXIS and not (name == "padding" and isinstance(value, str)):
-                changes[name] = pair(name, value, PER_AXIS[name])
+                changes[name] = per_axis(name, value, PER_AXIS[name], rank_of(op))
             elif name in COUNTS:
                 changes[name] = integer(name, value)
                 if changes[name] < 1:
                     raise RuntimeError(f"{name} must be at least 1, but got {value}")
-        if changes.get("op", self.op) != self.op:
-            padding = (0, 0) if isinstance(self.padding, str) else self.padding
-            changes = {"output_padding": (0, 0), "padding_mode": "zeros", "padding": padding} | changes
-        return self._replace(**changes)
+        if is_transposed(op) != is_transposed(self.op):
+            zeros = (0,) * rank_of(op)
+            dropped = {"padding": zeros} if isinstance(self.padding, str) else {}
+            changes = {"output_padding": zeros, "padding_mode": "zeros"} | dropped | changes
+        if groups := changes.get("groups"):
+            changes = {name: max(getattr(self, name) // groups, 1) * groups for name in COUNTS[1:3]} | changes
+        return self._with_rank(op)._replace(**changes)
+
+    def _with_rank(self, op: str) -> "Example":
+        """The last axes stay. A new one has the settings of the first, and few cells if it is the depth."""
+        old, new = rank_of(self.op), rank_of(op)
+        if old == new:
+            return self
+        given = {name: value for name in PER_AXIS if not isinstance(value := getattr(self, name), str)}
+        axes = {name: list((value[:1] * new + value)[-new:]) for name, value in given.items()}
+        is_plain = (self.input_size, self.kernel_size) == SIZES[old]
+        if is_plain:
+            axes["input_size"], axes["kernel_size"] = map(list, SIZES[new])
+        for axis in range(new if is_plain else new - old):
+            size, kernel = axes["input_size"][axis], axes["kernel_size"][axis]
+            if not is_plain and ((new, axis) == (3, 0) or size > LONGEST_REPEATED):
+                size, kernel = 2 if is_transposed(op) else 3, min(kernel, 2)
+            span = 1 if is_transposed(op) else axes["dilation"][axis] * (kernel - 1) + 1
+            padding = axes["padding"][axis] if "padding" in axes else 0
+            axes["input_size"][axis], axes["kernel_size"][axis] = max(size, span, padding + 1), kernel
+        return self._replace(**{name: tuple(value) for name, value in axes.items()})  # type: ignore[arg-type]
 
     @classmethod
     def of(cls, case: Case) -> "Example":
         (batch, channels, *plane), output = case.conv.input_shape, case.conv.output_shape
         sizes = {"input_size": plane, "kernel_size": case.conv.weight_shape[2:], "batch": batch}
         sizes |= {"in_channels": channels, "out_channels": output[1], "bias": "bias" in case.operands}
-        return cls(case.op).changed(**sizes, **case.settings, **case.options._asdict())
+        return cls().changed(op=case.op, **sizes, **case.settings, **case.options._asdict())
 
     def case(self, own: Mapping[str, np.ndarray], candidate: tuple[Any, str] | None = None) -> Case:
         """Each operand is the one in `own` if that has the right shape, and else small integers."""
         for name in ("in_channels", "out_channels"):
             if getattr(self, name) % self.groups:
                 raise RuntimeError(f"groups={self.groups} must divide {name}={getattr(self, name)}")
-        m, c = (self.out_channels, self.in_channels)[:: 1 if self.op == "conv2d" else -1]
+        m, c = (self.out_channels, self.in_channels)[:: -1 if is_transposed(self.op) else 1]
         sizes = (self.batch, self.in_channels, *self.input_size), (m, c // self.groups, *self.kernel_size)
         settings = {name: getattr(self, name) for name in Settings._fields}
         conv = resolve(self.op, *sizes, **settings)
@@ -98,6 +131,9 @@ class Preset(NamedTuple):
     def settings(self) -> Example:
         return Example().changed(**self.changes)
 
+    def at_rank(self, rank: int) -> Example:
+        return self.settings.changed(op=self.settings.op.replace("2", str(rank)))
+
 
 def _preset(title: str, result: str = "grad_weight", view: str = "terms", **changes: Any) -> Preset:
     return Preset(title, result, view, changes)
@@ -105,10 +141,10 @@ def _preset(title: str, result: str = "grad_weight", view: str = "terms", **chan
 
 _UP: dict[str, Any] = {"op": "conv_transpose2d", "input_size": 3, "stride": 2}
 PRESETS = {
-    "plain": _preset("Plain 3×3"),
+    "plain": _preset("Plain"),
     "strided": _preset("Stride 2 with padding", stride=2, padding=1),
     "dilated": _preset("Dilation 2", input_size=7, dilation=2),
-    "non-square": _preset("Nothing square", input_size=(5, 7), kernel_size=(2, 3), stride=(1, 2)),
+    "non-square": _preset("Unequal axes", input_size=(5, 7), kernel_size=(2, 3), stride=(1, 2)),
     "dead-rows": _preset("Cells without gradient", "grad_input", input_size=6, kernel_size=2, stride=3),
     "same": _preset("Uneven 'same' padding", "output", input_size=4, kernel_size=2, padding="same"),
     "reflect": _preset("Reflected padding", "grad_input", input_size=4, padding=1, padding_mode="reflect"),

@@ -1,17 +1,21 @@
 """A view of one result as data: steps, each a row of panels with the sum that joins them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from ..geometry import Axis
 from .case import MISMATCH, UNDECIDED, Comparison
 from .terms import Border, Roles
 
 FILLER = -1  # in `Panel.ids`: a cell that is no cell of the tensor
 # The most cells of an array that a view builds, and of one of its sides. A browser draws that at once.
 LARGEST_PANEL, LONGEST_SIDE = 300_000, 8192
+# What the rows and the columns of a matrix run over, by where it stands. Equal letters are drawn in line.
+PLACES = {"left": "it", "top": "tj", "middle": "ij"}
 
 
 class TooLarge(ValueError):
@@ -24,17 +28,16 @@ def require_drawable(what: str, *shape: int) -> None:
 
 
 class Note(NamedTuple):
-    """Something to know about whole rows and columns of a panel."""
+    """Something to know about all cells at some positions along the axes of a panel."""
 
     kind: str  # "dead" or "added"
     reason: str
-    rows: list[int]
-    cols: list[int]
+    lines: list[np.ndarray]  # the positions, for each axis
 
 
 @dataclass(eq=False)
 class Panel:
-    """A 4-D array, of which one plane is drawn at a time. A leading axis of size 1 serves every plane."""
+    """Two leading axes, which choose the plane that is drawn. One of size 1 serves every plane."""
 
     title: str
     values: np.ndarray
@@ -42,29 +45,31 @@ class Panel:
     tensor: str  # the operand or result that the cells belong to
     ids: np.ndarray | None = None  # each cell's flat index in the tensor; None if this is the tensor
     filler: str = ""  # what a FILLER or a padding cell is; a legend shows the part before a colon
-    frames: tuple[Border, Border] | None = None  # the padding to draw around the plane
+    frames: list[Border] | None = None  # the padding to draw around the plane
     notes: list[Note] = field(default_factory=list)
     marks: np.ndarray | None = None  # as in `Comparison`
     tiles: tuple[int, int] = (0, 0)  # of a matrix: a line is drawn after so many rows, and columns
     shaded: bool = False  # colour shows the value, even where numbers fit
+    letters: tuple[str, ...] = ()  # of the leading axes and, unless it is rearranged, of the others
+    place: str | None = None  # of a matrix in its product: one of `PLACES`
 
 
 class Window(NamedTuple):
     """`result` sums `operands` over windows, as `roles` says.
 
-    Each line of `rows` and `cols` is one meeting: its position in each operand, then in the result.
+    `sides` says which side of `axes` each operand is, and then the result.
     """
 
     roles: Roles
     operands: list[Panel]
     result: Panel
-    rows: np.ndarray
-    cols: np.ndarray
+    axes: Sequence[Axis]
+    sides: str
     bias: Panel | None = None
 
 
 class Product(NamedTuple):
-    """`result` is the matrix product of `operands`."""
+    """`result` sums the products of `operands` over the index that their places share and its own lacks."""
 
     operands: list[Panel]
     result: Panel
@@ -87,7 +92,9 @@ class Sheet(NamedTuple):
     expected: np.ndarray  # by autograd
     comparison: Comparison | None  # None if a candidate gave nothing to compare
     source: str  # who computed `result`
-    remark: str = ""
+    remark: str = ""  # why there is no comparison
+    headline: str = ""
+    unjudged: str = ""  # says so if there is a candidate, which this view does not run
 
     @property
     def panels(self) -> list[Panel]:
@@ -105,11 +112,22 @@ class Sheet(NamedTuple):
             count = marks.size - undecided
             cells = "its one cell" if count == 1 else f"all {count:,} cells"
             text = f"{self.source} equals torch autograd in {cells}"
-        return text + (
-            f"; {undecided:,} left out, where NaN or Inf meets a zero of padding" if undecided else ""
+        if undecided:
+            text += f"; {undecided:,} left out, where NaN or Inf meets a zero of padding"
+        return f"{text}. {self.unjudged}" if self.unjudged else text
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        """Of the first and the last of the three numbers."""
+        return (
+            ("terms, counted", "autograd on ones")
+            if self.result.shaded
+            else ("sum of terms", "torch autograd")
         )
 
 
-def planar(array: np.ndarray) -> np.ndarray:
+def planar(array: np.ndarray, rank: int) -> np.ndarray:
     """An array as a panel holds it: a bias has one cell per plane, and a matrix one plane."""
-    return array[None, :, None, None] if array.ndim == 1 else array[(None,) * (4 - array.ndim)]
+    if array.ndim == 1:
+        return array.reshape(1, -1, *[1] * rank)
+    return array[None, None] if array.ndim == 2 else array

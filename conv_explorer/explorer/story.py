@@ -1,6 +1,7 @@
 """The object that `explain` returns."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,25 +11,24 @@ from ..geometry import choice
 from ..geometry.tables import RESULTS
 from ..interrupts import load
 from ..limits import require_at_most
-from ..output.files import replacing
 from . import text
-from .bounds import require_viewable
-from .case import Case
-from .terms import Index, Planes, Term
+from .exhibit import Exhibit
+from .exporting import save
+from .selection import Selection
+from .terms import Index, Term
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMATS = (".png", ".svg", ".pdf", ".gif", ".html")
 LONGEST_LIST = 2**22  # of terms, each of which takes about 600 bytes
 
 
 class Story:
     """One convolution and its results: "output", "grad_input", "grad_weight" and "grad_bias"."""
 
-    def __init__(self, case: Case, like: Any = None) -> None:
+    def __init__(self, exhibit: Exhibit, like: Any = None) -> None:
         """Values come back as the kind of thing that `like` is: a tensor, or else an array."""
-        self._case = case
+        self._exhibit, self._case = exhibit, exhibit.case
         self._like = like.new_empty(0) if hasattr(like, "new_empty") else None
 
     def value(self, name: str) -> Any:
@@ -57,10 +57,9 @@ class Story:
         return "\n".join(filter(None, text.formula(self._case, choice("result", result, RESULTS))))
 
     def figure(self, result: str = "grad_weight", cell: Any = None, *, view: str = "terms") -> "Figure":
-        """A picture of how a cell is formed; by default, the middle one of the first plane."""
-        return load("explorer.figures.sheets").figure_of(
-            self._case, view, result, self._cell(result, cell), Planes()
-        )
+        """A picture of how a cell is formed; by default, of one in the middle."""
+        selection = Selection.opening(self._case, view, result, cell)
+        return load("explorer.figures.drawing").Drawing(self._case, selection).figure()
 
     def save(
         self,
@@ -69,31 +68,15 @@ class Story:
         cell: Any = None,
         *,
         view: str = "terms",
+        vary: Mapping[str, Iterable[Any]] | None = None,
     ) -> Path:
         """Write a picture (.png, .svg, .pdf), an animation (.gif) or an interactive page (.html).
 
-        A GIF steps through the terms of `cell`, or without one through the cells of the first plane.
-        If anything fails, a file that was at `path` stays as it was.
+        A GIF steps through the terms of `cell`, or without one through the cells of a plane; in the stamp
+        view, through the stamps. With `vary`, such as `{"stride": [1, 2]}`, a page holds a case for each
+        value. If anything fails, a file that was at `path` stays as it was.
         """
-        suffix, case = Path(path).suffix.lower(), self._case
-        if suffix not in FORMATS:
-            raise ValueError(f"cannot save {path}: its name must end in one of {', '.join(FORMATS)}")
-        pinned = None if cell is None else case.cell(result, cell)
-        with replacing(path) as file:
-            if suffix == ".html":
-                file.write(load("explorer.widget.page").page_of(case, view, result, pinned).encode())
-            elif suffix == ".gif":
-                load("explorer.figures.animation").write_gif(file, case, view, result, pinned)
-            else:
-                self.figure(result, pinned, view=view).savefig(file, format=suffix[1:], dpi=150)
-        return Path(path).expanduser()
-
-    def _cell(self, result: str, cell: Any) -> Index:
-        """The cell that a picture is about."""
-        require_viewable(self._case.conv)
-        if cell is None:
-            return self._case.cell_near(choice("result", result, RESULTS), Planes())
-        return self._case.cell(result, cell)
+        return save(path, self._exhibit, Selection.opening(self._case, view, result, cell), vary)
 
     def _batch(self, name: str) -> Index:
         """The index that takes away the batch axis, where the user's tensor has none."""

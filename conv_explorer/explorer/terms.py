@@ -2,12 +2,13 @@
 
 A cell's sum runs over one leading axis (a channel, or the sample) and over the places where the kernel
 meets `x`. The terms that share an index of that leading axis are a *block*: they lie in one plane of
-each operand. Rows and columns meet independently, so a block is a table of row meetings by column
-meetings. The index letters are explained in `algebra`.
+each operand. The spatial axes meet independently, so a block has one axis of meetings for each of them.
+"Plane" means all spatial axes together, at any rank. The index letters are explained in `geometry.tables`.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -120,9 +121,15 @@ def frame_of(conv: Convolution, axis: int) -> Border:
     """The padding holds `PADDING`, or under a padding mode the position that it copies."""
     before, after = conv.padding[axis]
     if conv.padding_mode != "zeros":
-        return Border(before, np.array(conv.border(axis)))
+        return Border(before, conv.source(axis, np.arange(conv.padded_plane[axis])))
     inner = np.arange(conv.geometry.axes[axis].x_size)
     return Border(before, np.pad(inner, (before, after), constant_values=PADDING))
+
+
+def picked(array: np.ndarray, lines: Sequence[np.ndarray], filler: int) -> np.ndarray:
+    """These positions along each of the last axes, and `filler` where one of them is `PADDING`."""
+    mesh = np.ix_(*lines)
+    return np.where(reduce(np.logical_or, (line == PADDING for line in mesh)), filler, array[..., *mesh])
 
 
 def axis_meetings(axis: Axis) -> np.ndarray:
@@ -137,7 +144,7 @@ def meetings(conv: Convolution, axis: int) -> dict[str, np.ndarray]:
     "y", "w" and "x" are the positions on each side. "padded" is the position of x before padding is
     looked up: it may be negative or past the end.
     """
-    line, frame = (conv.geometry.rows, conv.geometry.cols)[axis], frame_of(conv, axis)
+    line, frame = conv.geometry.axes[axis], frame_of(conv, axis)
     padded, k, o = axis_meetings(line._replace(padding=frame.before))
     return {"y": o, "w": k, "padded": padded, "x": frame.sources[padded + frame.before]}
 
@@ -159,8 +166,8 @@ class Sum:
         blocks = Planes().showing(conv, self.roles, cell).blocks(conv, self.roles)
         sides = self.roles.operands
         self.leads = {name: np.array([b.lead(conv, side) for b in blocks]) for name, side in sides.items()}
-        self.rows, self.cols = (self._positions(conv, axis, cell) for axis in (0, 1))
-        count = len(blocks) * math.prod(len(axis[next(iter(sides))]) for axis in (self.rows, self.cols))
+        self.lines = [self._positions(conv, axis, cell) for axis in range(conv.geometry.rank)]
+        count = len(blocks) * math.prod(len(line[next(iter(sides))]) for line in self.lines)
         limit = max(MOST_TERMS, *(operand.size for operand in operands.values()))
         require_at_most(
             limit, count, f"this cell of {result} has {{}} terms", "choose another, or less padding"
@@ -170,7 +177,7 @@ class Sum:
             self.bias = Term((Factor("bias", cell[1:2], operands["bias"][cell[1]].item()),))
         with np.errstate(all="ignore"):
             first, *second = (self._values(name).astype(np.float64) for name in sides)
-            # Blocks by row meetings by column meetings.
+            # Blocks by the meetings along each axis.
             self.products: np.ndarray = first * second[0] if second else first
 
     def _positions(self, conv: Convolution, axis: int, cell: Index) -> dict[str, np.ndarray]:
@@ -181,8 +188,8 @@ class Sum:
         return {name: table[side][kept] for name, side in self.roles.operands.items()}
 
     def _values(self, name: str) -> np.ndarray:
-        first, second = self.leads[name].T[:, :, None, None]
-        return self.operands[name][first, second, self.rows[name][:, None], self.cols[name]]
+        block, *lines = np.ix_(range(len(self.leads[name])), *(line[name] for line in self.lines))
+        return self.operands[name][self.leads[name][block, 0], self.leads[name][block, 1], *lines]
 
     def __len__(self) -> int:
         return self.products.size + (self.bias is not None)
@@ -192,10 +199,11 @@ class Sum:
         if self.bias:
             yield self.bias
 
-    def term(self, block: int, row: int, col: int) -> Term:
+    def term(self, block: int, *places: int) -> Term:
         factors = []
         for name, leads in self.leads.items():
-            index = (*leads[block].tolist(), self.rows[name].item(row), self.cols[name].item(col))
+            position = (line[name].item(place) for line, place in zip(self.lines, places, strict=True))
+            index = (*leads[block].tolist(), *position)
             factors.append(Factor(name, index, self.operands[name].item(index)))
         return Term(tuple(factors))
 

@@ -2,16 +2,22 @@
 
 import ast
 import inspect
+import re
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..geometry import Axis, Settings, compact
+from ..geometry import Settings, compact
+from ..geometry.tables import is_transposed
 from .case import Case
 from .terms import roles_of
 
-LETTERS = {"x": ("n", "c", "ih", "iw"), "y": ("n", "m", "oh", "ow"), "w": ("m", "c", "kh", "kw")}
+SIGNS = {"gather": "⋆", "scatter": "⊗", "correlate": "⋆"}
+_SIGN_WORDS = {
+    "⋆": "slide the second over the first, multiply and add",
+    "⊗": "each cell of the first adds a scaled copy of the second",
+}
 # More values than this would bury the code of a snippet.
 LONGEST_SNIPPET = 2000
 
@@ -22,6 +28,19 @@ def number(value: float, digits: int = 7) -> str:
     ['3', '0', '0.25', 'NaN', '-Inf']
     """
     return f"{value + 0.0:.{digits}g}".replace("nan", "NaN").replace("inf", "Inf")
+
+
+def cell_text(value: float) -> str:
+    """A number that fits in a cell, with two digits or more.
+
+    >>> [cell_text(value) for value in (0.0012, 0.0014, -0.00012, 0.0141, 3.14159, 1234.5, 2e5)]
+    ['0.0012', '0.0014', '-1.2e-4', '0.014', '3.14', '1234', '2e5']
+    """
+    size = abs(float(value))
+    if np.isfinite(size) and size and not 0.001 <= size < 1e5:
+        digits, exponent = f"{value:.1e}".split("e")
+        return f"{digits.removesuffix('.0')}e{int(exponent)}"
+    return number(float(value), 2 if size < 1 else 3) if not size >= 100 else number(np.round(float(value)))
 
 
 def cell_name(tensor: str, index: tuple[int, ...]) -> str:
@@ -37,13 +56,47 @@ def title(case: Case) -> str:
     return ", ".join([case.op, *_keywords(case.settings)])
 
 
-def _position(case: Case, axis: Axis, padding: int, letter: str) -> str:
-    def times(factor: int, name: str) -> str:
-        return name if factor == 1 else f"{factor}·{name}"
+def letters_of(case: Case, side: str) -> tuple[str, ...]:
+    """The letter of each axis of a side. For the reader they follow the tensors, whichever side those are on:
+    the input is always `[n,c,ih,iw]`, and the output `[n,m,oh,ow]`."""
+    x, y = ("mo", "ci") if is_transposed(case.op) else ("ci", "mo")
+    first, second, position = {"x": "n" + x, "y": "n" + y, "w": y[0] + x[0] + "k"}[side]
+    return first, second, *(position + axis for axis in "dhw"[-case.rank :])
 
-    shift = f"−{padding}" if padding else ""
-    position = f"{times(axis.stride, 'o' + letter)}{shift}+{times(axis.dilation, 'k' + letter)}"
-    return position if case.conv.padding_mode == "zeros" else f"{case.conv.padding_mode}({position})"
+
+def summed_letter(case: Case, result: str) -> str:
+    """The letter of the leading axis that a result's sum runs over."""
+    m, c = letters_of(case, "w")[:2]
+    return {"n": "n", "m": m, "c": c}[roles_of(case.op, result).summed]
+
+
+def key(case: Case, result: str) -> list[tuple[list[str], str]]:
+    """The letters and the sign that go with a result's formula, and what they mean."""
+    axes = "dhw"[-case.rank :]
+    where = ("position", "row, column", "plane, row, column")[case.rank - 1]
+    meanings = [(["n"], "sample"), (["c"], "input channel"), (["m"], "output channel")]
+    meanings += [(["g"], "group")] * (case.conv.geometry.groups > 1)
+    for letter, name in (("i", "input"), ("o", "output"), ("k", "kernel")):
+        meanings.append(([letter + axis for axis in axes], f"{where} of the {name}"))
+    written = set(re.findall(r"\w+", " ".join(formula(case, result))))
+    sign = SIGNS.get(roles_of(case.op, result).primitive)
+    return [entry for entry in meanings if entry[0][0] in written] + (
+        [([sign], _SIGN_WORDS[sign])] if sign else []
+    )
+
+
+def _times(factor: int, name: str) -> str:
+    return name if factor == 1 else f"{factor}·{name}"
+
+
+def _x_positions(case: Case) -> list[str]:
+    """Where a position of y and a tap meet x, along each axis."""
+    positions, conv = [], case.conv
+    letters = (letters_of(case, side)[2:] for side in "yw")
+    for axis, (padding, _), o, k in zip(conv.geometry.axes, conv.padding, *letters, strict=True):
+        position = f"{_times(axis.stride, o)}{f'−{padding}' if padding else ''}+{_times(axis.dilation, k)}"
+        positions.append(position if conv.padding_mode == "zeros" else f"{conv.padding_mode}({position})")
+    return positions
 
 
 def formula(case: Case, result: str) -> tuple[str, str]:
@@ -53,26 +106,34 @@ def formula(case: Case, result: str) -> tuple[str, str]:
     >>> print(formula(Case("conv2d", {"input": ones, "weight": ones}, stride=2, padding=1), "grad_weight")[0])
     grad_weight[m,c,kh,kw] = Σ over n,oh,ow of input[n,c,2·oh−1+kh,2·ow−1+kw] × grad_output[n,m,oh,ow]
     """
-    roles, ((rows, cols), groups) = roles_of(case.op, result), case.conv.geometry
+    roles, groups = roles_of(case.op, result), case.conv.geometry.groups
+    letters = {side: list(letters_of(case, side)) for side in "xyw"}
     if result == "grad_bias":
-        n, channel, row, col = LETTERS[roles.side]
-        return f"grad_bias[{channel}] = Σ over n,{row},{col} of grad_output[{n},{channel},{row},{col}]", ""
-    (top, _), (left, _) = case.conv.padding
-    ih, iw = _position(case, rows, top, "h"), _position(case, cols, left, "w")
-    ms, cs = case.conv.weight_shape[0] // groups, case.conv.weight_shape[1]
-    letters, conditions = dict(LETTERS), []
-    channel = "c" if groups == 1 else f"{cs}·g+c"
+        n, channel, *position = letters[roles.side]
+        over, cell = ",".join([n, *position]), ",".join(letters[roles.side])
+        return f"grad_bias[{channel}] = Σ over {over} of grad_output[{cell}]", ""
+    (m, c, *taps), positions = letters["w"], letters["y"][2:]
+    over = {"gather": [c, *taps], "scatter": [m, *positions, *taps], "correlate": ["n", *positions]}[
+        roles.primitive
+    ]
+    conditions = []
     if roles.side == "x":
-        letters["x"] = ("n", channel, "ih", "iw")
-        conditions.append(f"only where ih = {ih} and iw = {iw}")
+        meets = (f"{i} = {at}" for i, at in zip(letters["x"][2:], _x_positions(case), strict=True))
+        conditions.append(f"only where {' and '.join(meets)}")
     else:
-        letters["x"] = ("n", channel, ih, iw)
+        letters["x"][2:] = _x_positions(case)
     if groups > 1:
-        conditions.append(f"g = m // {ms} is the group, and c counts within it")
-    over = {"gather": "c,kh,kw", "scatter": "m,oh,ow,kh,kw", "correlate": "n,oh,ow"}[roles.primitive]
+        ms, cs = case.conv.weight_shape[0] // groups, case.conv.weight_shape[1]
+        group = m if ms == 1 else "g"
+        letters["x"][1], letters["w"][1] = (group, "0") if cs == 1 else (f"{cs}·{group}+{c}", c)
+        over = [letter for letter in over if (letter, 1) not in ((c, cs), (m, ms))]
+        conditions += [f"g = {m} // {ms} is the group of {m}"] * (ms > 1) + [
+            f"{c} counts within the group"
+        ] * (cs > 1)
     product = " × ".join(f"{name}[{','.join(letters[side])}]" for name, side in roles.operands.items())
-    bias = f" + bias[{letters[roles.side][1]}]" if result == "output" and "bias" in case.operands else ""
-    return f"{result}[{','.join(letters[roles.side])}] = Σ over {over} of {product}{bias}", "; ".join(
+    if result == "output" and "bias" in case.operands:
+        product += f", plus bias[{letters[roles.side][1]}]"
+    return f"{result}[{','.join(letters[roles.side])}] = Σ over {','.join(over)} of {product}", "; ".join(
         conditions
     )
 

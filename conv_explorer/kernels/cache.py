@@ -14,6 +14,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -82,7 +83,7 @@ class _Cache(caching.NullCache):
                 target_context.refresh()
                 return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
         if self.backend != "reference":
-            _announce_compiling()
+            on_compiling.get()()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
@@ -102,6 +103,10 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 def _announce_compiling() -> None:
     stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook paints stderr as an error
     print("conv_explorer: compiling kernels for this CPU; later runs reuse them.", file=stream)
+
+
+# Called before each kernel that has to be compiled. A widget sets it, to show the wait in its own place.
+on_compiling: ContextVar[Callable[[], None]] = ContextVar("on_compiling", default=_announce_compiling)
 
 
 def cached_jit(function: Any, backend: str, **options: Any) -> Any:

@@ -33,8 +33,17 @@ class ExplorerOnPage:
             panel.locator("input").nth(number).fill(str(index))
             panel.locator("input").nth(number).press("Enter")
 
+    def control(self, setting):
+        """It opens the fold if that holds the setting."""
+        if not self.root.locator(f".ce-set-{setting}").count():
+            self.root.get_by_title("All settings").click()
+        return self.root.locator(f".ce-set-{setting}")
+
+    def choose(self, setting, value):
+        self.control(setting).locator("select").select_option(value)
+
     def enter(self, setting, value, axis=0):
-        field = self.area.locator(f".ce-set-{setting} input").nth(axis)
+        field = self.control(setting).locator("input").nth(axis)
         field.fill(str(value))
         field.press("Tab")
 

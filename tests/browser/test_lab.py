@@ -114,13 +114,14 @@ def test_an_impossible_setting_keeps_the_picture_and_says_why(lab):
     explorer.enter("kernel_size", 7)
     expect(alert).to_contain_text("spans 7 cells")
     assert explorer.root.get_attribute("data-case") == case
-    explorer.area.locator(".ce-set-padding button").click()  # unlink the axes
+    explorer.control("split").click()
     explorer.enter("padding", 1)
     explorer.enter("padding", 2, axis=1)
     explorer.shows("conv2d, padding=(1, 2)")
     expect(alert).to_have_count(0)
-    explorer.area.locator(".ce-set-preset select").select_option(label="Plain 3×3")
+    explorer.choose("preset", "plain")
     explorer.shows("conv2d")
+    expect(explorer.control("padding").locator("input")).to_have_count(1)  # the axes are linked again
 
 
 def test_an_edited_cell_changes_all_three_numbers(lab):
@@ -150,6 +151,7 @@ def test_a_candidates_wrong_cell_is_marked_and_shown_first(lab):
     explorer.go_to("grad_weight", (0, 0))
     assert explorer.marked("wrong") == set()
     explorer.root.get_by_text("Next wrong cell").click()
+    expect(explorer.root.locator(".ce-pinned")).to_have_count(1)
     assert explorer.marked("pinned") == {("grad_weight", (0, 1, 2, 0))}
 
 

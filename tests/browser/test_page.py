@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 import conv_explorer as ce
 from conv_explorer.explorer.digest import digest
 from conv_explorer.explorer.views import VIEWS
+from conv_explorer.geometry import resolve
 from conv_explorer.geometry.tables import OPERATORS, RESULTS
 from conv_explorer.operators.host import Host
 from tests.browser.driver import new_page
@@ -53,14 +54,22 @@ def example(**settings):
     return ce.explore(backend="reference", **settings).story
 
 
+def shows_every_plane(case):
+    sizes = resolve(case.op, case.input, case.weight, **case.settings).padded_plane
+    return len(sizes) < 3 or (sizes[0] * sizes[2] <= 64 and np.prod(sizes) <= 1400)
+
+
 def label(name, index):
     return f"{name} {','.join(map(str, index))}"
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.full)])
-def test_the_lit_cells_are_exactly_those_of_the_terms(opened, count):
+@pytest.mark.parametrize(
+    ("count", "rank"), [(8, 2), (4, 1), (3, 3), pytest.param(200, 2, marks=pytest.mark.full)]
+)
+def test_the_lit_cells_are_exactly_those_of_the_terms(opened, count, rank):
     rng = random.Random(0)
-    for case in random_cases(count, seed=count, size=5, channels=(1, 2, 3), groups=(1, 1, 2)):
+    cases = random_cases(20 * count, seed=count, size=5, channels=(1, 2, 3), groups=(1, 1, 2), rank=rank)
+    for case in [case for case in cases if shows_every_plane(case)][:count]:
         operands = make_operands(case)
         story = ce.explain(**operands, op=case.op, **case.settings, backend="reference")
         expected, explorer = torch_results(case, operands), None
@@ -133,8 +142,8 @@ def test_a_click_pins_and_the_keyboard_moves_steps_and_lets_go(opened):
     assert explorer.text("progress") == f"term 12 of 18, running sum {sum(t.product for t in terms[:12]):g}"
     assert explorer.marked("current") == {factor[:2] for factor in terms[11].factors}
     variables = " ".join(filter(None, explorer.root.locator(".ce-values").all_text_contents()))
-    assert variables == "n=1 m=0 oh=0 ow=2 first=0 c=0 kh=1 kw=2 ih=1 iw=4 ◀ term 12"
-    assert "w[m, c, kh, kw] +=" in explorer.text("adds")
+    assert variables == "n=1 m=0 first=0 o=(0, 2) c=0 k=(1, 2) i=(1, 4) ◀ term 12"
+    assert "w[m, c, *k] +=" in explorer.text("adds")
     keyboard.press("Escape")
     assert explorer.marked("pinned") == explorer.marked("current") == set()
 
@@ -206,4 +215,5 @@ def test_a_long_sum_gets_the_digest_that_python_makes_and_a_large_view_offers_a_
     explorer.open(view="matrix")
     assert "too large" in explorer.text("too-large")
     explorer.root.get_by_text("Show a slice").click()
+    expect(explorer.root).to_contain_text("A slice:")
     assert explorer.verdict() == "match"

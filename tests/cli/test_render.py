@@ -4,6 +4,7 @@ from PIL import Image
 
 import conv_explorer as ce
 from conv_explorer.cli import main
+from tests.explorer.test_saving import cases_of
 
 
 def test_render_draws_what_the_story_of_the_same_settings_draws(tmp_path):
@@ -20,7 +21,18 @@ def test_render_takes_the_users_arrays(tmp_path):
     main(["render", str(tmp_path / "a.html"), "--operands", str(tmp_path / "mine.npz"), "--dilation", "3"])
     page = (tmp_path / "a.html").read_text("utf-8")
     assert "<title>conv2d, dilation=3</title>" in page
-    assert '"output":[1,1,2,4]' in page
+    assert cases_of(page)[""]["scenes"]["terms output"]["shapes"]["output"] == [1, 1, 2, 4]
+
+
+def test_render_varies_settings_at_any_rank(tmp_path):
+    vary = ["--vary", "kernel-size", "1", "2", "--vary", "op", "conv1d", "conv3d", "--vary", "bias", "true"]
+    main(["render", str(tmp_path / "a.html"), *vary])
+    shapes = [
+        case["scenes"]["terms output"]["shapes"]
+        for case in cases_of((tmp_path / "a.html").read_text("utf-8")).values()
+    ]
+    assert [each["weight"][2:] for each in shapes] == [[1], [1, 1, 1], [2], [2, 2, 2]]
+    assert all("bias" in each for each in shapes)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +42,9 @@ def test_render_takes_the_users_arrays(tmp_path):
         (["nowhere/a.png"], "does not exist"),
         (["a.png", "--kernel-size", "9"], "spans 9 cells"),
         (["a.png", "--stride", "two"], "'two' is not integers"),
+        (["a.png", "--vary", "stride", "1", "2"], "only an .html file"),
+        (["a.html", "--vary", "stride", "two"], "'two' is not integers"),
+        (["a.html", "--vary", "strides", "2"], "must be one of"),
         (["a.png", "--cell", "0,0,9,9"], "has no cell"),
         (["a.png", "--preset", "none"], "checkerboard"),
         (["a.png", "--view", "matrix", "--input-size", "90"], "too many to draw"),

@@ -80,7 +80,7 @@ def test_the_default_grad_output_is_the_same_small_integers_each_time_and_never_
         (lambda: ce.explain(X[:0], W), ValueError, "empty batch"),
         (lambda: ce.explain(X, W, strides=2), TypeError, "strides is not a setting"),
         (lambda: ce.explain(X, W, stride=0), RuntimeError, "stride must be at least 1"),
-        (lambda: ce.explain(X, W, op="conv3d"), ValueError, "op must be one of"),
+        (lambda: ce.explain(X, W, op="conv4d"), ValueError, "op must be one of"),
         (lambda: ce.explain(X, W, grad_output=X), RuntimeError, r"\(1, 1, 4, 5\).*\(1, 1, 3, 4\)"),
         (lambda: ce.explain(X, W).value("grad"), ValueError, "grad_weight"),
         (lambda: ce.explain(X, W).terms("grad_weight", (0, 0, 2, 0)), IndexError, r"shape \(1, 1, 2, 2\)"),
@@ -94,9 +94,11 @@ def test_bad_input_gets_an_error_that_names_the_cause(call, error, message):
         call()
 
 
+@pytest.mark.parametrize("rank", [1, 2, pytest.param(3, marks=pytest.mark.full)])
 @pytest.mark.parametrize("view", VIEWS)
-def test_every_view_has_a_figure_in_which_no_texts_overlap(view):
-    story = ce.explore(preset="transposed", bias=True, batch=2, backend="reference").story
+def test_every_view_has_a_figure_in_which_no_texts_overlap(view, rank):
+    op = f"conv_transpose{rank}d"
+    story = ce.explore(preset="transposed", op=op, bias=True, batch=2, backend="reference").story
     for result in RESULTS[: 4 if view == "terms" else 3]:
         figure = story.figure(result, view=view)
         assert isinstance(figure, Figure)

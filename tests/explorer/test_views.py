@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,8 @@ from tests.cases import random_cases
 from tests.oracle import assert_results, make_operands, torch_results
 
 CASES = random_cases(120, seed=22, size=6, channels=(1, 2, 3), groups=(1, 1, 2, 3))
+CASES += random_cases(40, seed=22, size=9, channels=(1, 2, 3), groups=(1, 1, 2, 3), rank=1)
+CASES += random_cases(20, seed=22, size=3, channels=(1, 2), groups=(1, 1, 2), rank=3)
 
 
 def explained(case, operands):
@@ -63,20 +67,40 @@ def test_a_wrong_kernel_is_a_mismatch(view, monkeypatch):
     assert "differs from torch autograd" in sheet.verdict
 
 
-@pytest.mark.parametrize(("kernel", "has_checkerboard"), [(3, True), (4, False)])
-def test_coverage_names_a_checkerboard_only_where_there_is_one(kernel, has_checkerboard):
-    case = Example().changed(op="conv_transpose2d", stride=2, kernel_size=kernel).case({})
-    assert ("checkerboard" in sheet_of(case, "coverage", "output").steps[0].caption) == has_checkerboard
+@pytest.mark.parametrize(
+    ("settings", "pattern"),
+    [
+        ({"kernel_size": 3}, "checkerboard"),
+        ({"kernel_size": 4}, "Only the edges"),
+        ({"kernel_size": (3, 4)}, "stripes"),
+        ({"op": "conv_transpose1d"}, "ripple"),
+        ({"kernel_size": 1}, "gaps"),
+        ({"input_size": 2}, "overlap"),
+        ({"input_size": 1, "output_padding": 1}, "Only the edges"),  # one solid block
+    ],
+)
+def test_coverage_names_the_pattern_that_is_there(settings, pattern):
+    case = Example().changed(**{"op": "conv_transpose2d", "stride": 2} | settings).case({})
+    caption = sheet_of(case, "coverage", "output").steps[0].caption
+    assert pattern in caption
+    assert ("checkerboard" in caption) == (pattern == "checkerboard")
+
+
+def test_dualitys_headline_says_what_is_exchanged():
+    assert (
+        "with input and grad_output exchanged"
+        in sheet_of(Example().case({}), "duality", "grad_weight").headline
+    )
 
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("name", ["input", "weight", "grad_output"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_nan_and_inf_are_no_mismatch(view, name, value):
-    for op in ("conv2d", "conv_transpose2d"):
+    for op in ("conv2d", "conv_transpose2d", "conv1d", "conv3d"):
         settings = Example().changed(op=op, stride=2, padding=1, backend="reference")
         operand = settings.case({}).operands[name].copy()
-        operand[0, 0, 0, 0] = value
+        operand.flat[0] = value
         for result in RESULTS:
             assert sheet_of(settings.case({name: operand}), view, result).comparison.ok, (op, result)
 
@@ -99,8 +123,16 @@ def test_a_slice_has_the_numbers_of_the_place_it_was_cut_from():
         assert np.allclose(part.autograd(result)[0, 0], whole.autograd(result)[n, m, :3, -3:]), case
 
 
+def test_a_slice_of_a_row_and_of_a_volume():
+    for rank in (1, 3):
+        whole = Example().changed(op=f"conv{rank}d", input_size=9, stride=2, padding=1).case({})
+        part, _ = slice_of(whole, Planes(), (0,) * rank)
+        assert np.array_equal(part.autograd("output"), whole.autograd("output")[..., *[slice(3)] * rank])
+
+
 def test_the_snippet_rebuilds_the_case():
-    for case in random_cases(30, seed=24, size=4, channels=(1, 2), groups=(1, 2)):
+    draw = partial(random_cases, seed=24, size=4, channels=(1, 2), groups=(1, 2))
+    for case in draw(30) + draw(5, rank=1) + draw(5, rank=3):
         operands = make_operands(case)
         for result, expected in torch_results(case, operands).items():
             code, printed = text.snippet(explained(case, operands), result), []

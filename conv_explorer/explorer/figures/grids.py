@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from .panels import LINE, SOFT, pair_colour, write
-from .sheets import Picture
+from .picture import LINE, SOFT, Picture, pair_colour, write
 
 CELL = 0.3  # inches
 

@@ -20,9 +20,23 @@ VIEWS = {
 }
 
 
+def is_wired(case: Case, view: str, result: str) -> bool:
+    """Whether the factors are drawn as two rows, with lines to their products between them."""
+    return case.rank == 1 and view in ("terms", "convolution") and result != "grad_bias"
+
+
 def sheet_of(case: Case, view: str, result: str) -> Sheet:
     """Raises `TooLarge` if the view can't be drawn. grad_bias, a plain sum, has only the one view."""
     build = VIEWS[choice("view", view, VIEWS)][1]
     require_viewable(case.conv)
     with np.errstate(all="ignore"):
-        return (sums.sheet if choice("result", result, RESULTS) == "grad_bias" else build)(case, result)
+        if choice("result", result, RESULTS) == "grad_bias" or view == "terms":
+            return sums.sheet(case, result)
+        sheet = build(case, result)
+        if case.candidate is None:
+            return sheet
+        shown = case.shown(result)
+        there = (
+            ", where it is wrong" if not isinstance(shown, str) and not case.compare(result, shown).ok else ""
+        )
+        return sheet._replace(unjudged=f"Your code is judged only in the Terms view{there}")

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...geometry import Axis, Pair, compact, resolve
+from ...geometry import Axis, Shape, compact, resolve
 from ...operators.arrays import ARRAYS
 from ...operators.calls import evaluate
 from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
-from ..terms import PADDING, axis_meetings, names_of, roles_of
-from .parts import ending, ids_of, padded_ids, padding_reason, picked, plain_panel, rearranged
+from ..terms import PADDING, names_of, roles_of
+from ..text import letters_of
+from .parts import ending, ids_of, padded_ids, padding_reason, picked_ids, plain_panel, rearranged
 
 
 def sheet(case: Case, result: str) -> Sheet:
@@ -22,29 +23,31 @@ def _gather(case: Case, result: str) -> list[Step]:
     names, stride, dilation = names_of(case.op, result), case.settings["stride"], case.settings["dilation"]
     steps, x = _padding(case, names["x"])
     w = plain_panel(case, "weight", "w")
-    values, tables = _convolve(case, x.values, w.values, stride, dilation, case.conv.geometry.groups)
+    values, axes = _convolve(case, x.values, w.values, stride, dilation, case.conv.geometry.groups)
     caption = f"{result} is a forward convolution already: the kernel, not flipped, slides over {names['x']}"
     caption += f" with stride {compact(stride)} and dilation {compact(dilation)}."
-    return [*steps, _last_step(case, result, caption, [x, w], _cropped(case, result, "y", values), tables)]
+    return [*steps, _last_step(case, result, caption, [x, w], _cropped(case, result, "y", values), axes)]
 
 
 def _scatter(case: Case, result: str) -> list[Step]:
-    names, ((rows, cols), groups) = names_of(case.op, result), case.conv.geometry
-    ids = picked(ids_of(case, names["y"]), _spread(rows), _spread(cols))
+    names, (lines, groups) = names_of(case.op, result), case.conv.geometry
+    ids = picked_ids(ids_of(case, names["y"]), [_spread(axis) for axis in lines])
     y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="inserted zero")
-    w = rearranged(case, "weight, flipped", "weight", "w", ids_of(case, "weight")[:, :, ::-1, ::-1])
+    w = rearranged(
+        case, "weight, flipped", "weight", "w", np.flip(ids_of(case, "weight"), tuple(range(-case.rank, 0)))
+    )
     # The kernel now leads from m to c, so its two channel axes trade places within each group.
     swapped = w.values.reshape(groups, -1, *w.values.shape[1:]).swapaxes(1, 2)
     swapped = swapped.reshape(-1, *swapped.shape[2:])
-    values, tables = _convolve(case, y.values, swapped, (1, 1), case.settings["dilation"], groups)
+    values, axes = _convolve(case, y.values, swapped, (1,) * case.rank, case.settings["dilation"], groups)
     is_folded = case.conv.padding_mode != "zeros"
     total = Panel("the convolution", values, "x", result, (padded_ids if is_folded else ids_of)(case, result))
 
-    gaps = compact((rows.stride - 1, cols.stride - 1))
-    edge = compact(tuple(a.dilation * (a.kernel - 1) - a.padding for a in (rows, cols)))
+    gaps = compact(tuple(axis.stride - 1 for axis in lines))
+    edge = compact(tuple(a.dilation * (a.kernel - 1) - a.padding for a in lines))
     spread = (
         f"Put stride − 1 = {gaps} zeros between the cells of {names['y']}, and dilation·(kernel − 1) − "
-        f"padding = {edge} before them (below 0, that crops); fill up the end. Turn the kernel by 180°."
+        f"padding = {edge} before them (below 0, that crops); fill up the end. Flip the kernel."
     )
     before = Step(
         spread, [plain_panel(case, names["y"], "y"), "→", y, "", plain_panel(case, "weight", "w"), "→", w]
@@ -55,7 +58,7 @@ def _scatter(case: Case, result: str) -> list[Step]:
     )
     if is_folded:
         caption += " Each cell of the padding is then added to the cell that it copies."
-    return [before, _last_step(case, result, caption, [y, w], total, tables)]
+    return [before, _last_step(case, result, caption, [y, w], total, axes)]
 
 
 def _spread(axis: Axis) -> np.ndarray:
@@ -73,13 +76,13 @@ def _correlate(case: Case, result: str) -> list[Step]:
     # The sum now runs over samples, so they become the channels, and each group's channels the batch.
     images = x.values.reshape(len(x.values), groups, -1, *x.values.shape[2:]).swapaxes(0, 2)
     images = images.reshape(len(images), -1, *images.shape[3:])
-    values, tables = _convolve(case, images, y.values.swapaxes(0, 1), dilation, stride, groups)
+    values, axes = _convolve(case, images, y.values.swapaxes(0, 1), dilation, stride, groups)
     total = _cropped(case, result, "w", values.swapaxes(0, 1))
     caption = (
         f"Slide {names['y']} over {names['x']} as if it were the kernel, with stride and dilation swapped: "
         f"stride {compact(dilation)}, dilation {compact(stride)}. Samples are summed as channels would be."
     )
-    return [*steps, _last_step(case, result, caption, [x, y], total, tables)]
+    return [*steps, _last_step(case, result, caption, [x, y], total, axes)]
 
 
 def _padding(case: Case, name: str) -> tuple[list[Step], Panel]:
@@ -93,13 +96,14 @@ def _padding(case: Case, name: str) -> tuple[list[Step], Panel]:
 
 
 def _convolve(
-    case: Case, image: np.ndarray, kernel: np.ndarray, stride: Pair, dilation: Pair, groups: int
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """conv2d without padding, and its meetings along each axis."""
-    conv = resolve("conv2d", image.shape, kernel.shape, stride, 0, dilation, groups)
+    case: Case, image: np.ndarray, kernel: np.ndarray, stride: Shape, dilation: Shape, groups: int
+) -> tuple[np.ndarray, tuple[Axis, ...]]:
+    """A forward convolution without padding, and its axes."""
+    conv = resolve(f"conv{case.rank}d", image.shape, kernel.shape, stride, 0, dilation, groups)
     require_drawable("the convolution", *conv.output_shape)
-    tables = [axis_meetings(axis).T for axis in (conv.geometry.rows, conv.geometry.cols)]
-    return evaluate(ARRAYS, conv, "output", {"input": image, "weight": kernel}, case.options), tables
+    return evaluate(
+        ARRAYS, conv, "output", {"input": image, "weight": kernel}, case.options
+    ), conv.geometry.axes
 
 
 def _cropped(case: Case, result: str, side: str, values: np.ndarray) -> Panel:
@@ -111,10 +115,11 @@ def _cropped(case: Case, result: str, side: str, values: np.ndarray) -> Panel:
 
 
 def _last_step(
-    case: Case, result: str, caption: str, operands: list[Panel], total: Panel, tables: list[np.ndarray]
+    case: Case, result: str, caption: str, operands: list[Panel], total: Panel, axes: tuple[Axis, ...]
 ) -> Step:
     if total.side != "x" and np.any(total.ids == FILLER):
         caption += f" Crop to the size of {result}."
+    total.letters = letters_of(case, roles_of(case.op, result).side)[:2]
     operands = [replace(panel) for panel in operands]  # an earlier step shows them too
-    link = Window(roles_of(case.op, result), operands, total, tables[0], tables[1])
+    link = Window(roles_of(case.op, result), operands, total, axes, "xwy")
     return Step(caption, [operands[0], "⋆", operands[1], "=", total], link)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from ...geometry.tables import is_transposed
 from ..case import Case
 from ..sheet import Sheet, Step
 from ..terms import PADDING, names_of, roles_of
 from ..text import title
-from .parts import collected, ids_of, judged, padded_ids, picked, rearranged, window_step
+from .parts import collected, ids_of, judged, padded_ids, picked_ids, rearranged, window_step
 
 DUAL_RESULTS = {"output": "grad_input", "grad_input": "output", "grad_weight": "grad_weight"}
 
@@ -16,7 +17,7 @@ def sheet(case: Case, result: str) -> Sheet:
     counterpart, side = DUAL_RESULTS[result], roles_of(case.op, result).side
     values = dual.kernel(counterpart)
     ours = window_step(case, result, collected(case, result, values, ids[side]), title(case))
-    caption = f"{title(dual)}: the same weight, with input and grad_output exchanged.{remark}"
+    caption = f"{title(dual)}.{remark}" if remark else title(dual)
     theirs = window_step(dual, counterpart, values, caption)
     names = names_of(case.op, result)
     for panel in theirs.panels:  # so that each cell knows its twin
@@ -28,10 +29,11 @@ def sheet(case: Case, result: str) -> Sheet:
         )
     steps = [_input_first(step) if result == "grad_weight" else step for step in (ours, theirs)]
     bias = ", plus the bias" if result == "output" and "bias" in case.operands else ""
-    finding = (
-        f"{case.op}'s {result} is {dual.op}'s {counterpart}{bias}. Lines join the tensors that correspond."
+    headline = (
+        f"{case.op}'s {result} is {dual.op}'s {counterpart}{bias}, with input and grad_output exchanged. "
+        "Lines join the tensors that hold the same numbers."
     )
-    return judged(case, steps, ours.panels[-1])._replace(remark=finding)
+    return judged(case, steps, ours.panels[-1])._replace(headline=headline)
 
 
 def _input_first(step: Step) -> Step:
@@ -47,27 +49,26 @@ def _dual(case: Case) -> tuple[Case, dict[str, np.ndarray], str]:
     names = names_of(case.op)
     ids, remark = {side: ids_of(case, name) for side, name in names.items()}, ""
     settings = {name: case.settings[name] for name in ("stride", "dilation", "groups")}
-    (top, bottom), (left, right) = case.conv.padding
-    settings["padding"] = top, left
-    if case.conv.padding_mode != "zeros" or (top, left) != (bottom, right):
-        ids["x"], settings["padding"] = padded_ids(case, names["x"]), (0, 0)
-        remark = " conv_transpose2d has no such padding, so it is written out."
+    op = f"conv{'' if is_transposed(case.op) else '_transpose'}{case.rank}d"
+    settings["padding"], after = zip(*case.conv.padding, strict=True)
+    if case.conv.padding_mode != "zeros" or settings["padding"] != after:
+        ids["x"], settings["padding"] = padded_ids(case, names["x"]), (0,) * case.rank
+        remark = f" {op} has no such padding, so it is written out."
     # What is left of x after the last window: whole strides, and a remainder.
-    axes = case.conv.geometry.rows, case.conv.geometry.cols
+    axes = case.conv.geometry.axes
     spare = [
         size + 2 * padding - axis.dilation * (axis.kernel - 1) - 1 - (axis.y_size - 1) * axis.stride
         for size, padding, axis in zip(ids["x"].shape[2:], settings["padding"], axes, strict=True)
     ]
-    if case.op == "conv2d":
+    if not is_transposed(case.op):
         settings["output_padding"] = tuple(spare)
     elif any(extra := [cells // axis.stride for cells, axis in zip(spare, axes, strict=True)]):
         lines = (
             np.pad(np.arange(axis.y_size), (0, more), constant_values=PADDING)
             for more, axis in zip(extra, axes, strict=True)
         )
-        ids["y"] = picked(ids["y"], *lines)
+        ids["y"] = picked_ids(ids["y"], list(lines))
         remark = " output_padding leaves room for more windows, which get zeros."
     swapped = {"input": "grad_output", "grad_output": "input", "weight": "weight"}
     operands = {swapped[name]: rearranged(case, "", name, s, ids[s]).values for s, name in names.items()}
-    op = "conv_transpose2d" if case.op == "conv2d" else "conv2d"
     return Case(op, operands, **case.options._asdict(), **settings), ids, remark

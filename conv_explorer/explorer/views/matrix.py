@@ -8,49 +8,47 @@ from ...geometry import Axis
 from ..case import Case
 from ..sheet import FILLER, Sheet, require_drawable
 from ..terms import axis_meetings, names_of, roles_of
-from .parts import ending, ids_of, padded_ids, rearranged
-from .products import product_step
+from .parts import ending, ids_of, padded_ids
+from .products import Matrix, product_step
 
 CAPTIONS = {
-    "y": "Flatten {x} into a column x. Each row of A is the kernel laid over one window, with zeros "
-    "elsewhere, so A x is {y}, flattened.",
-    "x": "Flatten {y} into a column y. A is the matrix of conv2d, with one row for each window. Its "
-    "transpose gives {x}: conv2d's grad_input and conv_transpose2d's output are this same product.",
-    "w": "Flatten {y} into y and {x} into x. The gradient of the matrix A is y xᵀ. A weight stands in many "
-    "cells of A, so its gradient is the sum over those cells; the pale cells hold no weight.",
+    "y": "Flatten {x} into x, laid along the top of A. Each row of A is the kernel over one window. "
+    "That row times x is the cell of A x beside it, and A x is {y}, flattened.",
+    "x": "Flatten {y} into y, stood beside A, which has the kernel over one window in each row. "
+    "A column of A times y is the cell of yᵀ A above it, and that is {x}, flattened.",
+    "w": "Flatten {y} into y and {x} into x. The gradient of the convolution's matrix is y xᵀ: each cell "
+    "is the y beside it times the x above it. A weight stands in many cells, and its gradient is their sum.",
 }
 
 
 def sheet(case: Case, result: str) -> Sheet:
+    """Every result has the same picture: x along the top, y down the side, and A between them."""
     names, side = names_of(case.op, result), roles_of(case.op, result).side
-    (rows, cols), _ = case.conv.geometry
-    width = case.shape(names["x"])[1] * rows.x_size * cols.x_size
+    x_plane, y_plane = (case.conv.geometry.extent(s) for s in "xy")
+    width = case.shape(names["x"])[1] * math.prod(x_plane)
     require_drawable("the matrix", math.prod(case.shape(names["y"])[1:]), width)
     is_padded = case.conv.padding_mode != "zeros"
     x, y = (padded_ids if is_padded else ids_of)(case, names["x"]), ids_of(case, names["y"])
-    ids = {"x": x.reshape(len(x), -1).T, "y": y.reshape(len(y), -1).T, "w": _matrix(case, names["w"])}
-    tiles = {"x": (cols.x_size, 0), "y": (cols.y_size, 0), "w": (cols.y_size, cols.x_size)}
+    titles = {"x": "xᵀ", "y": "y", "w": "A"} | {side: {"x": "yᵀ A", "y": "A x", "w": "y xᵀ"}[side]}
     filler = "no weight: no tap of the kernel joins these two cells"
-    made = {
-        s: rearranged(case, "A" if s == "w" else s, names[s], None, ids[s], filler=filler, tiles=tiles[s])
-        for s in names
-        if s != side
-    }
+    left = Matrix(titles["y"], "y", y.reshape(len(y), -1).T, (y_plane[-1], 0))
+    top = Matrix(titles["x"], "x", x.reshape(len(x), -1), (0, x_plane[-1]))
+    middle = Matrix(titles["w"], "w", _matrix(case, names["w"]), (y_plane[-1], x_plane[-1]), filler)
     caption = CAPTIONS[side].format(**names)
-    caption += " Each sample is a column." if len(x) > 1 else ""
+    caption += " Each sample has its own x and y." if len(x) > 1 else ""
     caption += " x includes the padding, whose cells are copies." if is_padded else ""
-    return ending(case, result, [product_step(caption, made, result, ids[side], filler)])
+    return ending(case, result, [product_step(case, result, caption, left, top, middle)])
 
 
 def _matrix(case: Case, name: str) -> np.ndarray:
-    """The weight in each cell of A. Rows are (m, oh, ow), and columns (c, ih, iw)."""
-    ids, ((rows, cols), groups) = ids_of(case, name), case.conv.geometry
-    (ih, kh, oh), (iw, kw, ow) = _inside(rows)[:, :, None], _inside(cols)
-    ms, cs = len(ids) // groups, ids.shape[1]
-    matrix = np.full((len(ids), rows.y_size, cols.y_size, groups * cs, rows.x_size, cols.x_size), FILLER)
+    """The weight in each cell of A: a row for each cell of a sample of y, and a column for each of x."""
+    ids, geometry = ids_of(case, name), case.conv.geometry
+    i, k, o = (np.ix_(*lines) for lines in zip(*map(_inside, geometry.axes), strict=True))
+    ms, cs = len(ids) // geometry.groups, ids.shape[1]
+    matrix = np.full((len(ids), *geometry.extent("y"), geometry.groups * cs, *geometry.extent("x")), FILLER)
     for m, c in np.ndindex(ids.shape[:2]):
-        matrix[m, oh, ow, m // ms * cs + c, ih, iw] = ids[m, c, kh, kw]
-    return matrix.reshape(math.prod(matrix.shape[:3]), -1)
+        matrix[m, *o, m // ms * cs + c, *i] = ids[m, c, *k]
+    return matrix.reshape(math.prod(matrix.shape[: 1 + case.rank]), -1)
 
 
 def _inside(axis: Axis) -> np.ndarray:

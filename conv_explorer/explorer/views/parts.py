@@ -1,19 +1,20 @@
 """What the views share: the tensors as panels, rearranged copies of them, and the way back."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ...geometry.tables import is_transposed
 from ..case import Case
 from ..sheet import FILLER, Note, Panel, Sheet, Step, Window, planar, require_drawable
-from ..terms import PADDING, frame_of, meetings, roles_of
-
-SIGNS = {"gather": "⋆", "scatter": "⊗", "correlate": "⋆"}
+from ..terms import PADDING, frame_of, meetings, picked, roles_of
+from ..text import SIGNS, letters_of
 
 
 def padding_reason(case: Case) -> str:
-    if case.op == "conv_transpose2d":
+    if is_transposed(case.op):
         return "cropped by padding: it gives no term"
     return (
         "zero padding: it gives no term"
@@ -22,25 +23,31 @@ def padding_reason(case: Case) -> str:
     )
 
 
-def plain_panel(case: Case, name: str, side: str | None, values: np.ndarray | None = None) -> Panel:
+def plain_panel(case: Case, name: str, side: str, values: np.ndarray | None = None) -> Panel:
     """An operand, or the `values` of a result, as it is."""
-    return Panel(name, planar(case.operands[name] if values is None else values), side, name)
+    values = case.operands[name] if values is None else values
+    return Panel(
+        name, planar(values, case.rank), side, name, letters=letters_of(case, side)[: max(values.ndim, 2)]
+    )
 
 
 def framed_panel(case: Case, name: str, side: str, values: np.ndarray | None = None) -> Panel:
-    """The same, with its padding, and with notes on the rows and columns that are special."""
+    """The same, with its padding, and with notes on the positions that are special."""
     panel = plain_panel(case, name, side, values)
     panel.notes = _notes(case, name, side)
     if side == "x":
-        panel.frames, panel.filler = (frame_of(case.conv, 0), frame_of(case.conv, 1)), padding_reason(case)
+        panel.frames, panel.filler = (
+            [frame_of(case.conv, axis) for axis in range(case.rank)],
+            padding_reason(case),
+        )
     return panel
 
 
 def _notes(case: Case, name: str, side: str) -> list[Note]:
-    found: dict[tuple[str, str], tuple[list[int], list[int]]] = {}
+    found: dict[tuple[str, str], list[np.ndarray]] = {}
     effect = "so it gets no term" if name == "output" else "so it gets no gradient"
     effect = "so it is never used" if name == "grad_output" else effect
-    for axis in (0, 1):
+    for axis in range(case.rank):
         table, positions = meetings(case.conv, axis), np.arange(case.shape(name)[2 + axis])
         dead = positions[~np.isin(positions, table[side][table["x"] != PADDING], kind="table")]
         reasons = {("dead", f"it meets only padding, {effect}"): dead}
@@ -53,8 +60,8 @@ def _notes(case: Case, name: str, side: str) -> list[Note]:
             }
         for key, lines in reasons.items():
             if len(lines):
-                found.setdefault(key, ([], []))[axis].extend(lines.tolist())
-    return [Note(*key, *lines) for key, lines in found.items()]
+                found.setdefault(key, [lines[:0]] * case.rank)[axis] = lines
+    return [Note(*key, lines) for key, lines in found.items()]
 
 
 def window_step(case: Case, result: str, values: np.ndarray, caption: str = "") -> Step:
@@ -62,11 +69,13 @@ def window_step(case: Case, result: str, values: np.ndarray, caption: str = "") 
     roles = roles_of(case.op, result)
     first, second = (framed_panel(case, name, side) for name, side in roles.operands.items())
     total = framed_panel(case, result, roles.side, values)
-    columns = [{"x": "padded"}.get(side, side) for side in (*roles.operands.values(), roles.side)]
-    rows, cols = (np.stack([meetings(case.conv, axis)[key] for key in columns], 1) for axis in (0, 1))
+    axes = [
+        a._replace(padding=before)
+        for a, (before, _) in zip(case.conv.geometry.axes, case.conv.padding, strict=True)
+    ]
     bias = plain_panel(case, "bias", roles.side) if result == "output" and "bias" in case.operands else None
     added: list[Panel | str] = ["+", bias] if bias else []
-    link = Window(roles, [first, second], total, rows, cols, bias)
+    link = Window(roles, [first, second], total, axes, "".join([*roles.operands.values(), roles.side]), bias)
     return Step(caption, [first, SIGNS[roles.primitive], second, *added, "=", total], link)
 
 
@@ -77,29 +86,33 @@ def ids_of(case: Case, name: str) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-def picked(ids: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """These rows and columns of each plane, and fillers where they say `PADDING`."""
-    require_drawable("with its padding, a tensor", *ids.shape[:2], len(rows), len(cols))
-    is_real = (rows[:, None] != PADDING) & (cols != PADDING)
-    return np.where(is_real, ids[:, :, rows[:, None], cols], FILLER)
+def picked_ids(ids: np.ndarray, lines: Sequence[np.ndarray]) -> np.ndarray:
+    """These positions of each plane, and fillers where they say `PADDING`."""
+    require_drawable("with its padding, a tensor", *ids.shape[:2], *map(len, lines))
+    return picked(ids, lines, FILLER)
 
 
 def padded_ids(case: Case, name: str) -> np.ndarray:
     """The ids of a tensor on the x side, with its padding written out."""
-    return picked(ids_of(case, name), frame_of(case.conv, 0).sources, frame_of(case.conv, 1).sources)
+    return picked_ids(ids_of(case, name), [frame_of(case.conv, axis).sources for axis in range(case.rank)])
 
 
 def rearranged(case: Case, title: str, name: str, side: str | None, ids: np.ndarray, **more: Any) -> Panel:
     """The cells of an operand that `ids` name, and zeros for the fillers."""
     values = np.where(ids == FILLER, 0, case.operands[name].ravel()[ids])
-    return Panel(title, planar(values), side, name, planar(ids), **more)
+    letters = letters_of(case, side)[:2] if side else ()
+    return Panel(title, planar(values, 2), side, name, planar(ids, 2), letters=letters, **more)
 
 
 def collected(case: Case, result: str, values: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Each of `values` added to the cell of the result that its id names, and then the bias."""
     kept, shape = ids != FILLER, case.shape(result)
     total = np.bincount(ids[kept], values[kept], math.prod(shape)).astype(np.float64).reshape(shape)
-    return total + planar(case.operands["bias"]) if result == "output" and "bias" in case.operands else total
+    return (
+        total + planar(case.operands["bias"], case.rank)
+        if result == "output" and "bias" in case.operands
+        else total
+    )
 
 
 def ending(case: Case, result: str, steps: list[Step]) -> Sheet:
@@ -108,12 +121,13 @@ def ending(case: Case, result: str, steps: list[Step]) -> Sheet:
     assert link is not None and link.result.ids is not None
     ids = link.result.ids
     values = collected(case, result, link.result.values, ids)
-    final = plain_panel(case, result, roles_of(case.op, result).side, values)
+    side = roles_of(case.op, result).side
+    final = plain_panel(case, result, side, values)
     if result == "output" and "bias" in case.operands:
-        link = link._replace(bias=plain_panel(case, "bias", final.side))
+        link = link._replace(bias=plain_panel(case, "bias", side))
         items = [*items, "+", link.bias]  # type: ignore[list-item]
     elif np.array_equal(ids, ids_of(case, result)) and link.result.side:
-        link.result.title, link.result.ids = result, None
+        link.result.title, link.result.ids, link.result.letters = result, None, final.letters
         return judged(case, steps, link.result)
     return judged(case, [*steps[:-1], Step(caption, [*items, "→", final], link)], final)
 

@@ -1,28 +1,50 @@
 """What the two views that write a result as a matrix product share."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..sheet import Panel, Product, Step, planar
+from ..case import Case
+from ..sheet import PLACES, Panel, Product, Step, planar
+from ..terms import names_of, roles_of
+from .parts import plain_panel, rearranged
 
 
-def _transposed(panel: Panel) -> Panel:
-    assert panel.ids is not None
-    values, ids = panel.values.swapaxes(2, 3), panel.ids.swapaxes(2, 3)
-    return replace(panel, title=f"{panel.title}ᵀ", values=values, ids=ids, tiles=panel.tiles[::-1])
+class Matrix(NamedTuple):
+    """The cells of one side, arranged as a matrix."""
+
+    title: str
+    side: str
+    ids: np.ndarray
+    tiles: tuple[int, int]
+    filler: str = ""
+
+    @property
+    def T(self) -> "Matrix":
+        return self._replace(title=f"{self.title}ᵀ", ids=self.ids.T, tiles=self.tiles[::-1])
 
 
-def product_step(caption: str, made: dict[str, Panel], result: str, ids: np.ndarray, filler: str) -> Step:
-    """From the matrices `made` of two sides, that of the third, whose cells `ids` place in the result."""
-    if "y" not in made:
-        first, second = made["w"], made["x"]
-    elif "x" not in made:
-        first, second = _transposed(made["w"]), made["y"]
-    else:
-        first, second = made["y"], _transposed(made["x"])
-    values = planar(first.values[0, 0].astype(np.float64) @ second.values[0, 0].astype(np.float64))
-    tiles = first.tiles[0], second.tiles[1]
-    total = Panel(f"{first.title} {second.title}", values, None, result, planar(ids), filler, tiles=tiles)
-    first, second = replace(first), replace(second)  # an earlier step may show them too
-    return Step(caption, [first, "@", second, "=", total], Product([first, second], total))
+def product_step(case: Case, result: str, caption: str, *matrices: Matrix) -> Step:
+    """The operands, and then a matrix for each of `PLACES`. The result's is the others' product."""
+    names, roles = names_of(case.op, result), roles_of(case.op, result)
+    placed = {matrix.side: (place, matrix) for place, matrix in zip(PLACES, matrices, strict=True)}
+    first, second = operands = [
+        rearranged(case, m.title, names[side], None, m.ids, filler=m.filler, tiles=m.tiles, place=place)
+        for side, (place, m) in placed.items()
+        if side != roles.side
+    ]
+    place, made = placed[roles.side]
+    indices = f"{PLACES[str(first.place)]},{PLACES[str(second.place)]}->{PLACES[place]}"
+    values = np.einsum(indices, first.values[0, 0], second.values[0, 0], dtype=np.float64)
+    total = Panel(
+        made.title,
+        planar(values, 2),
+        None,
+        result,
+        planar(made.ids, 2),
+        made.filler,
+        tiles=made.tiles,
+        place=place,
+    )
+    sources = [plain_panel(case, name, side) for name, side in roles.operands.items()]
+    return Step(caption, [*sources, "→", first, second, total], Product(operands, total))

@@ -26,8 +26,9 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _stamped(case: Case, result: str) -> np.ndarray:
     names, side = names_of(case.op, result), roles_of(case.op, result).side
-    (rows, cols), groups = case.conv.geometry
-    require_drawable("all stamps together", rows.y_size, cols.y_size, rows.kernel, cols.kernel)
+    axes, groups = case.conv.geometry
+    windows, taps = case.conv.geometry.extent("y"), case.conv.geometry.extent("w")
+    require_drawable("all stamps together", *windows, *taps)
     ids = {s: padded_ids(case, name) if s == "x" else ids_of(case, name) for s, name in names.items()}
     sides = {
         s: np.zeros(ids[s].shape) if s == side else rearranged(case, "", name, s, ids[s]).values
@@ -36,17 +37,22 @@ def _stamped(case: Case, result: str) -> np.ndarray:
     # With the group as an axis of its own; x, y and w are views, so stamps reach `sides`.
     x, y = (sides[s].reshape(len(sides[s]), groups, -1, *sides[s].shape[2:]) for s in "xy")
     w = sides["w"].reshape(groups, -1, *sides["w"].shape[1:])
+    every = (slice(None),) * 3
     if side == "y":
-        for kh, kw in np.ndindex(rows.kernel, cols.kernel):
-            visited = x[..., kh * rows.dilation :: rows.stride, kw * cols.dilation :: cols.stride]
-            visited = visited[..., : rows.y_size, : cols.y_size]
-            y += np.einsum("gmc,ngchw->ngmhw", w[..., kh, kw], visited, dtype=np.float64)
+        for k in np.ndindex(taps):
+            visited = (_run(at * a.dilation, a.stride, a.y_size) for at, a in zip(k, axes, strict=True))
+            y += np.einsum("gmc,ngc...->ngm...", w[every + k], x[*every, *visited], dtype=np.float64)
     else:
-        for oh, ow in np.ndindex(rows.y_size, cols.y_size):
-            window = x[..., oh * rows.stride :: rows.dilation, ow * cols.stride :: cols.dilation]
-            window = window[..., : rows.kernel, : cols.kernel]
+        for o in np.ndindex(windows):
+            window = x[
+                *every, *(_run(at * a.stride, a.dilation, a.kernel) for at, a in zip(o, axes, strict=True))
+            ]
             if side == "x":
-                window += np.einsum("ngm,gmchw->ngchw", y[..., oh, ow], w, dtype=np.float64)
+                window += np.einsum("ngm,gmc...->ngc...", y[every + o], w, dtype=np.float64)
             else:
-                w += np.einsum("ngm,ngchw->gmchw", y[..., oh, ow], window, dtype=np.float64)
+                w += np.einsum("ngm,ngc...->gmc...", y[every + o], window, dtype=np.float64)
     return collected(case, result, sides[side], ids[side])
+
+
+def _run(first: int, step: int, count: int) -> slice:
+    return slice(first, first + step * (count - 1) + 1, step)

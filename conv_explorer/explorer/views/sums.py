@@ -2,31 +2,43 @@
 
 import numpy as np
 
+from ...geometry import UNIT
 from ..case import Case
 from ..sheet import Sheet, Step, Window, planar
-from ..terms import roles_of
+from ..terms import names_of, roles_of
 from .parts import plain_panel, window_step
+
+_AT_EACH_STOP = "At each stop, multiply the cells that meet and add: that is one cell of"
+CAPTIONS = {
+    "gather": f"Slide (⋆) weight over {{x}}. {_AT_EACH_STOP} {{y}}.",
+    "scatter": "Each cell of {y} hands (⊗) a scaled weight to its window. A cell of {x} adds what it gets.",
+    "correlate": f"Slide (⋆) {{y}} over {{x}}. {_AT_EACH_STOP} {{w}}.",
+}
 
 
 def sheet(case: Case, result: str) -> Sheet:
     shown, expected = case.shown(result), case.autograd(result)
     values = expected if isinstance(shown, str) else shown
-    step = _bias_step(case, values) if result == "grad_bias" else window_step(case, result, values)
+    if result == "grad_bias":
+        step = _bias_step(case, values)
+    else:
+        caption = CAPTIONS[roles_of(case.op, result).primitive].format(**names_of(case.op, result))
+        step = window_step(case, result, values, caption)
     final = step.panels[-1]
     if isinstance(shown, str):
         final.title = f"{result} by autograd"
-        return Sheet([step], final, planar(expected), None, case.kernel_name, shown)
+        return Sheet([step], final, planar(expected, case.rank), None, case.kernel_name, shown)
     comparison = case.compare(result, shown)
-    final.marks = planar(comparison.marks)
-    return Sheet([step], final, planar(expected), comparison, case.kernel_name)
+    final.marks = planar(comparison.marks, case.rank)
+    return Sheet([step], final, planar(expected, case.rank), comparison, case.kernel_name)
 
 
 def _bias_step(case: Case, values: np.ndarray) -> Step:
     roles = roles_of(case.op, "grad_bias")
     operand = plain_panel(case, "grad_output", roles.side)
     total = plain_panel(case, "grad_bias", roles.side, values)
-    rows, cols = (np.arange(size)[:, None] * [1, 0] for size in case.shape("output")[2:])
+    axes = [UNIT._replace(x_size=size, y_size=size) for size in case.shape("output")[2:]]  # as one tap
     caption = (
         "The bias is added to every cell of its channel, so its gradient is a plain sum, with no kernel."
     )
-    return Step(caption, ["Σ", operand, "=", total], Window(roles, [operand], total, rows, cols))
+    return Step(caption, ["Σ", operand, "=", total], Window(roles, [operand], total, axes, "yw"))

@@ -3,24 +3,31 @@
 import re
 from functools import cache
 from graphlib import TopologicalSorter
-from importlib.resources import files
+from pathlib import Path
 
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import \{[^}]*\} from "[./\w]*/(\w+\.js)";\n', re.MULTILINE)
 
 
-def _sources(suffix: str) -> dict[str, str]:
-    paths = sorted((files(__package__) / "static").iterdir(), key=lambda path: path.name)
-    return {path.name: path.read_text("utf-8") for path in paths if path.name.endswith(suffix)}
+def _sources(suffix: str, folders: tuple[Path, ...]) -> dict[str, str]:
+    paths = (
+        path
+        for folder in (Path(__file__).parent / "static", *folders)
+        for path in sorted(folder.glob(suffix))
+    )
+    return {path.name: path.read_text("utf-8") for path in paths}
 
 
 @cache
-def script() -> str:
-    """Each module after those that it imports. They share one scope, so top-level names must differ."""
-    sources = _sources(".js")
+def script(*folders: Path) -> str:
+    """The view's modules and those of `folders`, each after those that it imports.
+
+    They share one scope, so the names of the files must differ, and so must top-level names.
+    """
+    sources = _sources("*.js", folders)
     order = TopologicalSorter({name: _IMPORT.findall(source) for name, source in sources.items()})
     return "\n".join(_IMPORT.sub("", sources[name]) for name in order.static_order())
 
 
 @cache
-def style() -> str:
-    return "\n".join(_sources(".css").values())
+def style(*folders: Path) -> str:
+    return "\n".join(_sources("*.css", folders).values())

@@ -2,73 +2,25 @@
 
 import hashlib
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ...geometry import Pair, choice, x_position
-from ...geometry.tables import RESULTS
+from ...geometry import x_position
+from ...geometry.tables import RESULTS, is_transposed
 from .. import text
-from ..bounds import require_viewable
-from ..case import MISMATCH, Case
+from ..case import Case
 from ..digest import digest
+from ..exhibit import Exhibit
+from ..selection import Selection, first_cell, require_small, sliced, wrong_cells
 from ..sheet import Panel, Product, Sheet, Step, TooLarge
-from ..slicing import slice_of, y_position_near
-from ..terms import Index, Planes, names_of, roles_of
-from ..views import VIEWS, sheet_of
+from ..terms import Index, names_of, roles_of
+from ..views import VIEWS, is_wired, sheet_of
 
 Json = dict[str, Any]
 
-# Up to this many operand cells travel whole (a few hundred kB), and pointing never asks Python.
-LARGEST_WHOLE = 50_000
-# Of a larger case, one plane of each tensor travels, cropped to this side: that of an ImageNet image fits.
-WINDOW = 256
-# These views draw only the tensors themselves, so they can be cut down.
-SCALABLE_VIEWS = ("terms", "coverage")
-MOST_WRONG_CELLS = 200
-
-
-class Selection(NamedTuple):
-    """What the user looks at. `centre` is the position of y around which a window or a slice lies."""
-
-    view: str = "terms"
-    result: str = "grad_weight"
-    cell: Index | None = None
-    planes: Planes = Planes()
-    centre: Pair = (0, 0)
-    sliced: bool = False
-
-    @classmethod
-    def opening(cls, case: Case, view: str, result: str, cell: Any) -> "Selection":
-        """On `cell`. Without one, in the first planes that have a wrong cell, or else more than zeros."""
-        require_viewable(case.conv)
-        (rows, cols), _ = case.conv.geometry
-        names = choice("view", view, VIEWS), choice("result", result, RESULTS)
-        selection = cls(*names, centre=(rows.y_size // 2, cols.y_size // 2))
-        if cell is None and not isinstance(shown := case.shown(result), str):
-            wrong = case.compare(result, shown).marks == MISMATCH
-            if wrong.any():
-                selection = selection.pinned(case, np.unravel_index(wrong.argmax(), wrong.shape))
-            else:
-                first = np.unravel_index((shown != 0).argmax(), shown.shape)
-                selection = selection._replace(planes=selection.pinned(case, first).planes)
-        return selection.pinned(case, cell)
-
-    def pinned(self, case: Case, cell: Any) -> "Selection":
-        if cell is None:
-            return self._replace(cell=None)
-        cell = case.cell(self.result, cell)
-        planes = self.planes.showing(case.conv, roles_of(case.op, self.result), cell)
-        return self._replace(
-            cell=cell, planes=planes, centre=y_position_near(case, self.result, cell) or self.centre
-        )
-
-    def to_json(self) -> Json:
-        return json.loads(json.dumps(self._asdict()))
-
-
-def operand_cells(case: Case) -> int:
-    return sum(operand.size for operand in case.operands.values())
+# Of a large case, one plane of each tensor travels, cropped to these sizes: that of an ImageNet image fits.
+WINDOWS = {1: (4096,), 2: (256, 256), 3: (16, 64, 64)}
 
 
 def pack(array: np.ndarray) -> Json:
@@ -95,34 +47,34 @@ def pack_digest(case: Case, result: str, cell: Index) -> Json:
     return about | arrays | {"total": json.dumps(found.total), "largest": largest}
 
 
-def scene_of(case: Case, selection: Selection, *, whole: bool, live: bool, notes: list[str]) -> Json:
+def scene_of(exhibit: Exhibit, selection: Selection, *, whole: bool, live: bool) -> Json:
     """`whole` sends every plane. `live` says that Python is there to take edits."""
-    view = "terms" if selection.result == "grad_bias" else selection.view
+    case, view = exhibit.case, selection.shown_view
     scene: Json = {
         "op": case.op,
         "case": case.serial,
+        "turn": 0,
         "view": view,
         "result": selection.result,
         "views": [[name, title] for name, (title, _) in VIEWS.items()],
         "results": [[name, name] for name in RESULTS],
         "centre": selection.centre,
-        "positions": [case.conv.geometry.rows.y_size, case.conv.geometry.cols.y_size],
+        "positions": list(zip(text.letters_of(case, "y")[2:], case.conv.geometry.extent("y"), strict=True)),
+        "notes": exhibit.notes,
     }
     try:
-        if view not in SCALABLE_VIEWS and operand_cells(case) > LARGEST_WHOLE:
-            raise TooLarge(f"the operands have {operand_cells(case):,} cells, and it takes {LARGEST_WHOLE:,}")
+        require_small(case, view)
         sheet = sheet_of(case, view, selection.result)
     except TooLarge as error:
         if not selection.sliced:
             return scene | {"tooLarge": str(error), "offersSlice": True}
-        case, scene["slice"] = slice_of(case, selection.planes, selection.centre)
-        selection, whole, live = Selection(view, selection.result, centre=(1, 1)), True, False
+        case, selection, scene["slice"] = sliced(case, selection)
+        exhibit, whole, live = Exhibit(case), True, False
         try:
             sheet = sheet_of(case, view, selection.result)
         except TooLarge as again:
             return scene | {"tooLarge": f"even in a slice, {again}"}
-    scene |= _Packer(case, selection, whole, live and view != "coverage").sheet(sheet)
-    scene["notes"] = notes + ([sheet.remark] if sheet.remark and sheet.comparison else [])
+    scene |= _Packer(exhibit, selection, whole, live and view != "coverage").sheet(sheet)
     if view == "terms":
         scene["code"] = _code(case, selection.result)
     return scene
@@ -136,9 +88,12 @@ def _code(case: Case, result: str) -> Json:
     is_padded = case.conv.padding_mode != "zeros"
     if is_padded and "x" in names:
         names["x"] += " with its padding"
+    swapped = (
+        "; so here i and o, c and m have traded places" if is_transposed(case.op) and "x" in names else ""
+    )
     return {
         "listing": text.listing(roles.primitive),
-        "roles": ", ".join(f"{side} = {name}" for side, name in names.items()),
+        "roles": ", ".join(f"{side} = {name}" for side, name in names.items()) + swapped,
         "shift": [before * is_padded for before, _ in case.conv.padding],
         "snippet": text.snippet(case, result),
     }
@@ -147,24 +102,23 @@ def _code(case: Case, result: str) -> Json:
 class _Packer:
     """Writes a sheet's panels and steps, and collects their arrays under keys that name their content."""
 
-    def __init__(self, case: Case, selection: Selection, whole: bool, editable: bool) -> None:
-        self.case, self.selection, self.whole, self.editable = case, selection, whole, editable
+    def __init__(self, exhibit: Exhibit, selection: Selection, whole: bool, editable: bool) -> None:
+        self.exhibit, self.case, self.selection = exhibit, exhibit.case, selection
+        self.whole, self.editable = whole, editable
         self.arrays: dict[str, Json] = {}
 
     def sheet(self, sheet: Sheet) -> Json:
         case, result, panels = self.case, self.selection.result, sheet.panels
-        wrong: list[Any] = []
-        if sheet.comparison:
-            flat = np.flatnonzero(sheet.comparison.marks == MISMATCH)[:MOST_WRONG_CELLS]
-            wrong = np.transpose(np.unravel_index(flat, case.shape(result))).tolist()
-        start = case.cell_near(result, self.selection.planes, self.selection.centre)
-        if self.whole:  # a wrong cell of this plane is of more interest
-            start = next((tuple(cell) for cell in wrong if tuple(cell[:2]) == start[:2]), start)
-        start = self.selection.cell or start
-        has_digest = not self.whole and self.selection.view == "terms"
+        start = first_cell(case, sheet, self.selection)
+        has_digest = not self.whole and self.selection.shown_view == "terms"
         return {
             "title": text.title(case),
             "formula": text.formula(case, result),
+            "key": text.key(case, result),
+            "headline": sheet.headline,
+            "wired": is_wired(case, self.selection.view, result),
+            "labels": sheet.labels,
+            "unjudged": bool(sheet.unjudged),
             "shapes": {name: case.shape(name) for name in (*RESULTS, *case.operands)},
             "groupSizes": [case.conv.weight_shape[0] // case.conv.geometry.groups, case.conv.weight_shape[1]],
             "whole": self.whole,
@@ -176,7 +130,7 @@ class _Packer:
             "verdict": sheet.verdict,
             "ok": bool(sheet.comparison and sheet.comparison.ok),
             "limit": sheet.comparison and json.dumps(sheet.comparison.limit),
-            "wrong": wrong,
+            "wrong": wrong_cells(case, sheet),
             "start": start,
             "digest": pack_digest(case, result, start) if has_digest else None,
             "arrays": self.arrays,
@@ -184,15 +138,32 @@ class _Packer:
 
     def panel(self, panel: Panel) -> Json:
         arrays = {"values": panel.values, "ids": panel.ids, "marks": panel.marks}
-        frames = panel.frames and [{"before": f.before, "sources": f.sources.tolist()} for f in panel.frames]
+        start, size = self.window(panel.values.shape, panel.side)
+        notes = [
+            note._asdict()
+            | {
+                "lines": [
+                    line[(line >= first) & (line < first + count)].tolist()
+                    for line, first, count in zip(note.lines, start[2:], size[2:], strict=True)
+                ]
+            }
+            for note in panel.notes
+        ]
+        frames = [  # what stands before the tensor, and after it
+            [frame.sources[: frame.before].tolist(), frame.sources[frame.before + count :].tolist()]
+            for frame, count in zip(panel.frames or (), panel.values.shape[2:], strict=False)
+        ]
+        editable = self.editable and panel.ids is None and panel.tensor in self.case.operands
+        named = ("title", "side", "tensor", "filler", "tiles", "shaded", "letters", "place")
         return {
-            **{key: getattr(panel, key) for key in ("title", "side", "tensor", "filler", "tiles", "shaded")},
+            **{key: getattr(panel, key) for key in named},
             **{
                 key: None if array is None else self.piece(array, panel.side) for key, array in arrays.items()
             },
-            "frames": frames,
-            "notes": [note._asdict() for note in panel.notes],
-            "editable": self.editable and panel.ids is None and panel.tensor in self.case.operands,
+            "frames": frames or None,
+            "notes": notes,
+            "editable": editable,
+            "edited": list(self.exhibit.edits_of(panel.tensor)) if editable else [],
         }
 
     def step(self, step: Step, panels: list[Panel]) -> Json:
@@ -205,27 +176,33 @@ class _Packer:
                 "bias": step.link.bias and panels.index(step.link.bias),
             }
             if not isinstance(step.link, Product):
-                tables = [self.keep(pack(table)) for table in (step.link.rows, step.link.cols)]
-                link |= {"summed": step.link.roles.summed, "tables": tables}
+                link |= {"axes": [axis._asdict() for axis in step.link.axes], "sides": list(step.link.sides)}
+                link |= {
+                    "summed": step.link.roles.summed,
+                    "letter": text.summed_letter(self.case, self.selection.result),
+                }
         return {"caption": step.caption, "items": items, "link": link}
 
     def piece(self, array: np.ndarray, side: str | None) -> str:
-        start, size = [0, 0, 0, 0], list(array.shape)
-        if not self.whole and side:
-            lead, size = (
-                self.selection.planes.lead(self.case.conv, side),
-                [1, 1, *np.minimum(size[2:], WINDOW)],
-            )
-            wanted = [*lead, *(position - WINDOW // 2 for position in self.centre(side))]
-            start = np.clip(wanted, 0, np.subtract(array.shape, size)).tolist()
+        start, size = self.window(array.shape, side)
         part = array[tuple(slice(first, first + count) for first, count in zip(start, size, strict=True))]
-        return self.keep(pack(part) | {"shape": list(array.shape), "start": start, "size": list(part.shape)})
+        return self.keep(pack(part) | {"shape": list(array.shape), "start": start, "size": size})
+
+    def window(self, shape: Index, side: str | None) -> tuple[list[int], list[int]]:
+        """The start and the size of the part of an array that travels."""
+        if self.whole or not side:
+            return [0] * len(shape), list(shape)
+        size = np.minimum(shape, (1, 1, *WINDOWS[self.case.rank]))
+        wanted = [*self.selection.planes.lead(self.case.conv, side), *(self.centre(side) - size[2:] // 2)]
+        return np.clip(wanted, 0, np.subtract(shape, size)).tolist(), size.tolist()
 
     def centre(self, side: str) -> list[int]:
-        cell, ((rows, cols), _) = self.selection.cell, self.case.conv.geometry
-        if cell and len(cell) == 4 and side == roles_of(self.case.op, self.selection.result).side:
+        cell, conv = self.selection.cell, self.case.conv
+        if cell and len(cell) > 1 and side == roles_of(self.case.op, self.selection.result).side:
             return list(cell[2:])
-        axes = zip((rows, cols), self.selection.centre, strict=True)
+        if self.selection.result == "grad_bias":  # whose sum has no kernel, and so no positions of y
+            return list(self.selection.centre)
+        axes = zip(conv.geometry.axes, self.selection.centre, strict=True)
         return [{"x": x_position(axis, o, axis.kernel // 2), "y": o, "w": 0}[side] for axis, o in axes]
 
     def keep(self, packed: Json) -> str:

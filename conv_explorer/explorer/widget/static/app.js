@@ -1,47 +1,60 @@
-// The whole view: tabs, the sheet, the inspector, and the talk with the host.
+// The whole view: controls, tabs, the sheet and the inspector.
 //
-// A `Host` is a widget's model or an exported page. It calls `update()` when its scene or selection changes.
+// A `Host` is a widget's model or an exported page. It calls `update()` when its scene, selection or form changes.
 
 import { Code } from "./code.js";
+import { Controls } from "./controls.js";
 import { button, el, fill, indexField, isNotebookKey, patch } from "./dom.js";
+import { Editor } from "./editor.js";
+import { formulaOf, lightLettersIn } from "./formula.js";
 import { Inspector } from "./inspector.js";
-import { planesShowing, unpack } from "./panel.js";
+import { Line } from "./line.js";
+import { unpack } from "./panel.js";
 import { Sheet } from "./sheet.js";
 import { Stepper } from "./stepper.js";
 
-const KEYS = "A click pins a cell, Escape lets go, arrow keys move, comma and period step, space plays.";
-const LETTERS =
-  "n is the sample. c, ih, iw are a channel and a position of the side that the kernel slides over; " +
-  "m, oh, ow of the side with one cell per window; kh, kw is a tap of the kernel.";
+const KEYS = "A click pins a cell, Escape lets go, arrow keys move, [ and ] step, space plays.";
+const CUT = "Python has stopped or restarted: run this cell again. Pointing still works.";
+const SILENT = "Python has not answered. It may be busy; if it was restarted, run this cell again.";
 
 export class App {
   code = new Code();
+  above = el("div", { class: "ce-above" }); // for the panels that a subclass of the widget adds
+  tabBar = el("fieldset", { class: "ce-tabs" });
+  notice = el("div", { class: "ce-notice" });
   head = el("div");
   stage = el("div");
-  foot = el("div");
-  memory = { grids: /** @type {Zoom[]} */ ([]) };
+  history = el("fieldset", { class: "ce-history" });
+  formula = el("div", { class: "ce-formula" });
+  foot = el("p", { class: "ce-hint" });
+  /** @type {Zoom[]} */ zooms = [];
   /** @type {Map<string, Digest>} */ digests = new Map();
 
   constructor(/** @type {Host} */ host) {
     this.host = host;
+    this.line = new Line((message) => host.send(message), () => this.showForm());
+    this.controls = new Controls(this);
+    this.editor = new Editor(this);
     this.inspector = new Inspector({
       goToTerm: (term) => this.sheet.goToTerm(term),
       openBlock: (block) => this.sheet.openBlock(block),
       nextCell: (isFirst) => this.sheet.nextCell(isFirst),
     });
+    this.inspector.comparison.after(this.history);
     this.stampStepper = new Stepper("stamp", (stamp) => this.sheet.goToStamp(stamp));
-    this.node = el(
-      "div",
-      { class: "conv-explorer" },
-      this.head,
-      this.stage,
-      this.inspector.node,
-      this.code.node,
-      this.foot,
-    );
-    // To a notebook, plain keys are commands: a digit would turn the cell into a heading.
-    this.node.addEventListener("keydown", (event) => isNotebookKey(event) || event.stopPropagation());
+    this.inspector.stepper.node.after(this.stampStepper.node);
+    const parts = [this.above, this.controls.node, this.tabBar, this.notice, this.head, this.stage];
+    this.node = el("div", { class: "conv-explorer" }, parts, this.inspector.node, this.formula, this.code.node, this.foot);
+    this.node.addEventListener("keydown", (event) => this.key(event));
+    lightLettersIn(this.node);
     this.update();
+  }
+
+  /** To a notebook, plain keys are commands: a digit would turn the cell into a heading, and d d delete it. */
+  key(/** @type {KeyboardEvent} */ event) {
+    const isUndo = (event.ctrlKey || event.metaKey) && event.key === "z" && !(event.target instanceof HTMLInputElement);
+    if (isUndo && this.host.form().canUndo) this.line.ask({ do: "undo" });
+    if (isUndo || !isNotebookKey(event)) event.stopPropagation();
   }
 
   close() {
@@ -50,29 +63,54 @@ export class App {
     this.abort?.abort();
   }
 
-  select(/** @type {Partial<ViewSelection>} */ changes) {
+  /** Tell the host what the sheet shows. @param {Partial<ViewSelection>} changes */
+  select(changes) {
     const before = this.host.selection();
     this.published = JSON.stringify({ ...before, ...changes });
-    if (this.published !== JSON.stringify(before)) this.host.select({ ...before, ...changes });
+    if (this.published === JSON.stringify(before)) return;
+    this.host.select({ ...before, ...changes });
+    if (!this.scene.whole) this.line.ask({ do: "ping" }); // other planes have to come from Python
   }
 
-  /** Select what the sheet doesn't show yet. @param {Partial<ViewSelection>} changes */
+  /** Ask for what the sheet doesn't show yet. @param {Partial<ViewSelection>} changes */
   request(changes) {
-    this.select(changes);
-    this.published = null;
-    this.update();
+    this.line.ask({ do: "select", changes });
+  }
+
+  save(/** @type {string} */ suffix) {
+    this.line.ask({ do: "save", suffix }, ({ name }, [content]) => {
+      if (!name) return;
+      const url = URL.createObjectURL(new Blob([/** @type {BlobPart} */ (content)]));
+      el("a", { href: url, download: name }).click();
+      setTimeout(() => URL.revokeObjectURL(url), 60_000);
+    });
   }
 
   update() {
     const scene = this.host.scene(),
       selection = this.host.selection();
-    if (scene.result !== selection.result) return; // its scene is on the way
-    const active = document.activeElement,
+    this.showForm();
+    if (scene.turn !== selection.turn) return; // the other of the two is on its way
+    const active = /** @type {Document} */ (this.node.getRootNode()).activeElement,
       focused = this.node.contains(active) && active.getAttribute("data-focus");
-    if (scene !== this.scene) this.build(scene, selection);
+    if (scene !== this.scene) this.editor.through(() => this.build(scene, selection));
     else if (JSON.stringify(selection) !== this.published) this.sheet?.follow(selection);
     this.published = JSON.stringify(selection);
     if (focused) this.refocus(focused);
+  }
+
+  /** The controls, and the line that says what is wrong or under way. */
+  showForm() {
+    const form = this.host.form(),
+      { isCut, isSilent, waiting } = this.line;
+    if (!waiting.size || isSilent || isCut || !this.controls.form) this.controls.show(form);
+    patch(this.history, this.controls.history());
+    for (const part of [this.controls.node, this.tabBar, this.history]) part.disabled = isCut;
+    const alert = (/** @type {Child[]} */ ...words) => el("p", { role: "alert" }, ...words);
+    const back = form.refused?.length > 0 && button("Take back", null, () => this.line.ask({ do: "take_back" }));
+    if (isCut) patch(this.notice, alert(CUT));
+    else if (form.busy) patch(this.notice, el("p", { role: "status" }, el("progress"), form.busy));
+    else patch(this.notice, isSilent ? alert(SILENT) : Boolean(form.message) && alert(form.message, " ", back));
   }
 
   /** Redrawing must not take the keyboard from the user. @param {string} name */
@@ -84,41 +122,27 @@ export class App {
 
   build(/** @type {Scene} */ scene, /** @type {ViewSelection} */ selection) {
     const goesOn = scene.view === this.scene?.view && scene.result === this.scene.result && !scene.tooLarge;
-    const last = goesOn ? this.sheet : null;
     if (!goesOn) this.close();
-    if (!goesOn) this.memory.grids = [];
+    if (!goesOn) this.zooms = [];
     if (scene.case !== this.scene?.case || !goesOn) Object.assign(this, { digests: new Map(), asked: null });
     this.abort?.abort();
     this.abort = new AbortController();
     this.scene = scene;
     this.sheet = scene.tooLarge ? null : new Sheet(scene, this, this.abort.signal);
     if (scene.digest) this.keep(scene.digest);
-    Object.assign(this.node.dataset, {
-      op: scene.op,
-      view: scene.view,
-      result: scene.result,
-      case: scene.case,
-    });
-    const tabs = el(
-      "nav",
-      { class: "ce-tabs" },
-      this.tabs("result", scene.results),
-      this.tabs("view", scene.views),
-    );
+    Object.assign(this.node.dataset, { op: scene.op, view: scene.view, result: scene.result, case: scene.case });
+    patch(this.tabBar, this.tabs("result", scene.results), this.tabs("view", scene.views));
     this.code.load(scene);
-    this.inspector.node.hidden = !this.sheet;
+    for (const part of [this.inspector.node, this.formula, this.foot]) part.hidden = !this.sheet;
+    this.stampStepper.node.hidden = scene.view !== "stamp";
+    this.inspector.stepper.node.hidden = scene.view === "stamp";
     fill(this.stage, this.sheet?.node);
-    patch(this.foot, this.sheet && this.hints(scene));
-    if (!this.sheet) return patch(this.head, tabs, this.refusal(scene));
-    const [sum, conditions] = scene.formula;
-    const formula = el("p", { class: "ce-formula" }, sum, conditions && el("small", {}, conditions));
-    patch(this.head, tabs, this.summary(scene), this.place(scene), formula);
-    this.sheet.follow(selection, last);
-  }
-
-  hints(/** @type {Scene} */ scene) {
-    const editing = scene.panels.some((panel) => panel.editable) && " Double-click an operand to edit it.";
-    return [el("p", { class: "ce-hint" }, KEYS, editing), el("p", { class: "ce-hint" }, LETTERS)];
+    if (!this.sheet) return patch(this.head, this.refusal(scene));
+    patch(this.head, this.place(scene));
+    patch(this.inspector.summary, ...this.summary(scene));
+    patch(this.formula, ...formulaOf(scene));
+    patch(this.foot, KEYS, scene.panels.some((panel) => panel.editable) && " Click an operand's cell and type to edit it.");
+    this.sheet.follow(selection);
   }
 
   tabs(/** @type {"view" | "result"} */ key, /** @type {string[][]} */ titles) {
@@ -127,58 +151,35 @@ export class App {
       /** @type {Partial<ViewSelection>} */
       const changes = key === "result" ? { result: name, cell: null } : { view: name };
       const isPlain = key === "view" && scene.result === "grad_bias" && name !== "terms";
-      return button(
-        title,
-        isPlain ? "grad_bias is a plain sum, with no other view" : null,
-        () => this.request(changes),
-        {
-          "aria-pressed": String(name === scene[key]),
-          [`data-${key}-tab`]: name,
-          disabled: isPlain && "",
-        },
-      );
+      const state = { "aria-pressed": String(name === scene[key]), [`data-${key}-tab`]: name, disabled: isPlain && "" };
+      return button(title, isPlain ? "grad_bias is a plain sum, with no other view" : null, () => this.request(changes), state);
     };
-    return el("div", { role: "group", "aria-label": key }, titles.map(tab));
+    return el("div", { class: `ce-${key}s`, role: "group", "aria-label": key }, titles.map(tab));
   }
 
   /** The case in words, and the verdict on the whole result. @param {Scene} scene */
   summary(scene) {
     const next = () => {
       const at = scene.wrong.findIndex((cell) => String(cell) === String(this.host.selection().cell));
-      this.goToCell(scene.wrong[(at + 1) % scene.wrong.length]);
+      this.request({ cell: scene.wrong[(at + 1) % scene.wrong.length] });
     };
-    return el(
-      "div",
-      { class: "ce-summary" },
+    const mark = scene.ok ? (scene.unjudged ? "" : "✓ ") : "✗ ";
+    return [
       el("span", { class: "ce-title" }, scene.title),
-      el(
-        "span",
-        { class: "ce-verdict", "data-agrees": String(scene.ok) },
-        `${scene.ok ? "✓" : "✗"} ${scene.verdict}`,
-      ),
+      el("span", { class: "ce-overall", "data-agrees": String(scene.ok) }, mark + scene.verdict),
       scene.wrong.length > 0 && !scene.slice && button("Next wrong cell", null, next),
       scene.notes.map((note) => el("p", { class: "ce-note" }, note)),
-    );
-  }
-
-  goToCell(/** @type {number[]} */ cell) {
-    const { planes } = this.host.selection(),
-      lead = cell.length === 1 ? [planes[0], cell[0]] : cell;
-    this.request({ cell, planes: planesShowing(this.scene, this.sheet.final.side, lead, planes) });
+    ];
   }
 
   /** Where only a part is drawn: which, and fields that move it. @param {Scene} scene */
   place(scene) {
     if (!scene.slice && !this.sheet.panels.some((panel) => panel.isCropped)) return null;
-    const fields = ["oh", "ow"].map((letter, axis) =>
-      indexField(letter, scene.centre[axis], scene.positions?.[axis], (value) =>
-        this.request({ centre: scene.centre.with(axis, value), cell: null }),
-      ),
+    const fields = scene.positions?.map(([letter, count], axis) =>
+      indexField(letter, scene.centre[axis], count, (value) => this.request({ centre: scene.centre.with(axis, value), cell: null, focus: null })),
     );
-    const text = scene.slice
-      ? `A slice: ${scene.slice}.`
-      : "These planes are too large to draw whole. The sums still cover all of them.";
-    return el("p", { class: "ce-note" }, text, scene.positions && [" Centred on ", fields]);
+    const text = scene.slice ? `A slice: ${scene.slice}.` : "These planes are too large to draw whole. The sums still cover all of them.";
+    return el("p", { class: "ce-note" }, text, fields && [" Centred on ", fields]);
   }
 
   refusal(/** @type {Scene} */ scene) {
@@ -187,42 +188,32 @@ export class App {
       "p",
       { class: "ce-note ce-too-large" },
       `This view is too large: ${scene.tooLarge}. `,
-      scene.offersSlice &&
-        button("Show a slice", "One sample, one pair of channels and a few windows", offer),
+      scene.offersSlice && button("Show a slice", "One sample, one pair of channels and a few windows", offer),
     );
   }
 
   /** The digest of a large sum, if it has come. Only one request is under way at a time. */
   digestOf(/** @type {number[]} */ cell) {
     const known = this.digests.get(String(cell));
-    if (!known && !this.asked) this.host.send({ digest: (this.asked = cell), result: this.scene.result });
-    return known;
+    if (known || this.asked) return known;
+    this.asked = cell;
+    this.line.ask({ do: "digest", cell, turn: this.scene.turn }, ({ digest }) => {
+      this.asked = null;
+      if (digest) this.keep(digest);
+      if (digest) this.sheet?.repaint();
+    });
+    return undefined;
   }
 
   keep(/** @type {PackedDigest} */ packed) {
     if (packed.case !== this.scene.case || packed.result !== this.scene.result) return;
     if (this.digests.size > 64) this.digests.clear();
-    const [subtotals, contributions, curve] = [packed.subtotals, packed.contributions, packed.curve].map(
-      unpack,
-    );
+    const [subtotals, contributions, curve] = [packed.subtotals, packed.contributions, packed.curve].map(unpack);
     const largest = packed.largest.map(({ term, factors }) => ({
       term,
       factors: factors.map(([name, value]) => ({ name, value: Number(value) })),
     }));
-    const shape = packed.contributions.shape;
-    this.digests.set(String(packed.cell), {
-      total: Number(packed.total),
-      subtotals,
-      contributions,
-      shape,
-      largest,
-      curve,
-    });
-  }
-
-  receive(/** @type {PackedDigest} */ packed) {
-    this.asked = null;
-    this.keep(packed);
-    this.sheet?.repaint();
+    const { shape } = packed.contributions;
+    this.digests.set(String(packed.cell), { total: Number(packed.total), subtotals, contributions, shape, largest, curve });
   }
 }

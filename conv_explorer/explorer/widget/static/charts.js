@@ -24,7 +24,7 @@ function plot(values, width, draw, pick) {
   };
   const svg = el("svg", { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none", onclick }, draw(y), axis);
   const special = finite.length < values.length ? ", and NaN or Inf" : "";
-  return [svg, el("small", {}, `from ${numberText(low, 3)} to ${numberText(high, 3)}${special}`)];
+  return [svg, el("small", {}, `axis: ${numberText(low, 3)} to ${numberText(high, 3)}${special}`)];
 }
 
 /** @param {Sum} sum @param {Digest} digest @param {string} noun @param {Sheet["openBlock"]} open */
@@ -56,14 +56,14 @@ export function digestCharts(sum, digest, term, goTo) {
     }),
   ];
   const largest = digest.largest.map(({ term, factors }) => {
-    const product = numberText(
+    const value = numberText(
       factors.reduce((total, factor) => total * factor.value, 1),
       4,
     );
     const text =
       factors.length > 1
-        ? `${factors.map((factor) => factorText(factor.value)).join(" × ")} = ${product}`
-        : product;
+        ? `${factors.map((factor) => factorText(factor.value)).join(" × ")} = ${value}`
+        : value;
     return button(text, factors.map((factor) => factor.name).join(" × "), () => goTo(term), {
       "data-term": term,
     });
@@ -71,7 +71,7 @@ export function digestCharts(sum, digest, term, goTo) {
   return [
     chart("Contribution by position", map, heatKey(contributions, scale)),
     chart(
-      "Running sum",
+      `Running sum, ending at ${numberText(digest.total, 4)}`,
       plot(curve, curve.length - 1, draw, (share) => goTo(Math.floor(share * sum.count))),
     ),
     chart("Largest terms", el("div", { class: "ce-largest" }, largest)),

@@ -11,7 +11,7 @@ export class Code {
     this.node = el(
       "section",
       { class: "ce-code" },
-      el("details", { open: "" }, this.roles, this.listing),
+      el("details", {}, this.roles, this.listing),
       el("details", {}, el("summary", {}, "This case in torch"), this.copier, this.snippet),
     );
   }
@@ -47,7 +47,7 @@ export class Code {
     term ??= sum.open * sum.perBlock;
     const block = sum.blockOf(term),
       isInLoop = block !== undefined;
-    /** @type {Record<string, number>} */
+    /** @type {Record<string, number | string>} */
     const variables = isInLoop && this.scene.code ? this.variables(sum, block, term % sum.perBlock) : {};
     this.scene.code?.listing.forEach((line, at) => {
       const bound = line.binds
@@ -64,15 +64,10 @@ export class Code {
     const [n, m, c] = sum.blocks[block],
       [ms, cs] = this.scene.groupSizes,
       [first] = sum.operands;
-    if (sum.operands.length === 1) {
-      const [oh, ow] = sum.cell(0, place);
-      return { n, m: first.lead(sum.blocks[block])[1], oh, ow };
-    }
-    const at = Object.fromEntries(
-      [...sum.operands, sum.link.result].map((panel, k) => [panel.side, sum.cell(k, place)]),
-    );
-    const [top, left] = this.scene.code.shift;
-    const [[oh, ow], [kh, kw]] = [at.y, at.w];
-    return { n, m, c, first: Math.floor(m / ms) * cs, oh, ow, kh, kw, ih: at.x[0] + top, iw: at.x[1] + left };
+    const tuple = (/** @type {Position} */ at) => `(${at.join(", ")}${at.length > 1 ? "" : ","})`;
+    if (sum.operands.length === 1) return { n, m: first.lead(sum.blocks[block])[1], o: tuple(sum.cell(0, place)) };
+    const [x, y, w] = ["x", "y", "w"].map((side) => sum.cell(sum.link.sides.indexOf(/** @type {Side} */ (side)), place));
+    const i = tuple(x.map((position, axis) => position + this.scene.code.shift[axis]));
+    return { n, m, c, first: Math.floor(m / ms) * cs, o: tuple(y), k: tuple(w), i };
   }
 }

@@ -43,13 +43,24 @@ function morph(/** @type {HTMLInputElement} */ old, /** @type {HTMLInputElement}
   for (const { name, value } of fresh.attributes)
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) if (old[name] || fresh[name]) Object.assign(old, { [name]: fresh[name] });
-  if (old.nodeName === "INPUT") old.value = fresh.value;
+  const { value, checked } = fresh;
   morphChildren(old, fresh);
+  if (old.nodeName === "INPUT") old.checked = checked;
+  if (["INPUT", "SELECT"].includes(old.nodeName) && old.value !== value) old.value = value;
 }
 
 /** @param {Child} label @param {string} title @param {() => void} onclick @param {Attributes} attributes */
 export function button(label, title, onclick, attributes = {}) {
   return el("button", { type: "button", title, onclick, ...attributes }, label);
+}
+
+/** A list to choose from. An option with an empty value is a heading.
+ * @param {string} label @param {string[][]} options @param {string} chosen @param {(value: string) => void} choose */
+export function menu(label, options, chosen, choose) {
+  const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => choose(target.value);
+  const option = (/** @type {string[]} */ [value, text = value]) =>
+    el("option", { value, selected: value === chosen && "", hidden: !value && "" }, text);
+  return el("select", { "aria-label": label, onchange }, options.map(option));
 }
 
 /** A labelled field for an index below `count`. By `name` it gets the focus back in a new scene.
@@ -59,7 +70,7 @@ export function indexField(label, value, count, choose, name) {
   const onchange = (/** @type {{target: HTMLInputElement}} */ { target }) =>
     choose(clamp(Math.round(Number(target.value)), 0, count - 1));
   const input = el("input", { type: "number", min: 0, max: count - 1, value, onchange, "data-focus": name });
-  return el("label", { class: "ce-index", title: `0 to ${count - 1}` }, `${label} =`, input);
+  return el("label", { class: "ce-index", title: `0 to ${count - 1}`, "data-letter": label }, `${label} =`, input);
 }
 
 /** Shortcuts such as Ctrl+S and Shift+Enter keep their meaning inside the explorer. */
@@ -70,6 +81,7 @@ export const isNotebookKey = (/** @type {KeyboardEvent} */ event) =>
 export const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 /** @param {number} from @param {number} to */
 export const range = (from, to) => Array.from({ length: Math.max(to - from, 0) }, (_, i) => from + i);
+export const product = (/** @type {number[]} */ numbers) => numbers.reduce((a, b) => a * b, 1);
 export const grouped = new Intl.NumberFormat("en").format;
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -86,13 +98,13 @@ export function numberText(/** @type {number} */ value, digits = 7) {
   return size !== 0 && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-/** A number that fits in a cell. @param {number} value */
+/** A number that fits in a cell, with two digits or more, as `cell_text` in text.py. @param {number} value */
 export function cellText(value) {
   if (value === undefined) return "";
   const size = Math.abs(value);
   if (!Number.isFinite(value) || size === 0) return numberText(value);
-  if (size < 0.01 || size >= 1e5) return value.toExponential(0).replace("+", "");
-  return String(Number(value.toFixed(size < 10 ? 2 : size < 100 ? 1 : 0)));
+  if (size < 0.001 || size >= 1e5) return value.toExponential(1).replace(/\.0|\+/g, "");
+  return String(Number(size < 100 ? value.toPrecision(size < 1 ? 2 : 3) : value.toFixed(0)));
 }
 
 export function factorText(/** @type {number} */ value) {

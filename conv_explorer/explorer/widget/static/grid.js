@@ -1,199 +1,155 @@
-// One plane of a panel on the page: numbers where they fit, else colours, and a canvas for thousands.
+// A panel's cells on the page: numbers where they fit, else colours, and a canvas for thousands.
+// A row is drawn as a plane of one row, and a volume as planes side by side.
 
-import { button, cellText, clamp, el, fill, indexField, pairHue, patch, range } from "./dom.js";
+import { button, cellText, counted, el, fill, indexField, pairHue, patch, range } from "./dom.js";
 import { areaBoxes, cssColour, heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
-import { MISMATCH, NO_CELL } from "./panel.js";
+import { MISMATCH, NO_CELL, ravel } from "./panel.js";
+import { listenTo } from "./pointer.js";
+import { cellAt, countOf } from "./sums.js";
 
-const MOST_ELEMENTS = 1400; // cells that are elements of their own; lighting more would miss a frame
 const MOST_NUMBERED = 99; // a longer number doesn't fit the corner of a cell
-const LEAD_LETTERS = { x: ["n", "c"], y: ["n", "m"], w: ["m", "c"] };
+const MOST_SWATCHES = 6;
+const WRONG = [225, 20, 60, 255]; // a wrong cell on a canvas
 
 export class Grid {
   /** @type {Area[]} */ lit = [];
   /** @type {Cell[]} */ touched;
-  /** @type {Planes} */ planes;
+  /** @type {Cell[]} */ cells; // null on a canvas
+  /** @type {number[]} */ values;
   /** @type {number[]} */ lead;
-  /** @type {number[]} */ rows;
-  /** @type {number[]} */ cols;
+  /** @type {Lines} */ lines;
+  /** @type {HTMLElement[]} */ surfaces; // one for each plane in view
 
-  /** @param {Panel} panel @param {Sheet} [listener] @param {Zoom} memory */
-  constructor(panel, listener, memory = {}) {
+  /** @param {Panel} panel @param {Viewport} viewport @param {Sheet} [listener] */
+  constructor(panel, viewport, listener) {
     this.panel = panel;
+    this.viewport = viewport;
     this.listener = listener;
-    this.memory = memory;
-    const extent = String([panel.extent(0), panel.extent(1)]);
-    if (memory.extent !== extent) Object.assign(memory, { extent, zoom: 1, corner: [-Infinity, -Infinity] });
+    viewport.grids.push(this);
     this.head = el("figcaption");
     this.foot = el("div", { class: "ce-foot" });
     this.body = el("div", {
-      class: "ce-grid",
       tabindex: listener && 0,
       role: "group",
       "aria-label": `${panel.title}; arrow keys move`,
-      "data-focus": `grid ${panel.number}`,
+      "data-focus": listener && `grid ${panel.number}`,
     });
-    this.node = el(
-      "figure",
-      { class: "ce-panel", "data-panel": panel.title },
-      this.head,
-      this.body,
-      this.foot,
-    );
-    if (listener) this.listen();
+    const names = { "data-panel": panel.title, "data-place": panel.place };
+    this.node = el("figure", { class: "ce-panel", ...names }, this.head, this.body, this.foot);
+    if (listener) listenTo(this, listener);
   }
 
-  listen() {
-    const { body, listener } = this;
-    const at = (/** @type {(...cell: Pair) => void} */ action) => (/** @type {MouseEvent} */ event) => {
-      const cell = this.cellUnder(event);
-      if (cell && !(event.target instanceof HTMLInputElement)) action(...cell);
-    };
-    const point = at((row, col) => listener.point(this, row, col));
-    body.addEventListener("mouseover", point);
-    body.addEventListener("mousemove", (event) =>
-      event.buttons === 1 && this.grip ? this.drag(event) : point(event),
-    );
-    body.addEventListener("mouseleave", () => listener.leave());
-    body.addEventListener("mousedown", (event) => {
-      const { zoom, corner } = this.memory;
-      this.grip = zoom > 1 ? { x: event.clientX, y: event.clientY, corner, moved: false } : null;
-    });
-    body.addEventListener(
-      "click",
-      at((row, col) => this.grip?.moved || listener.pin(this, row, col)),
-    );
-    body.addEventListener(
-      "dblclick",
-      at((row, col) => {
-        listener.pin(this, row, col, false); // its two clicks have pinned the cell and let it go
-        this.edit(row, col);
-      }),
-    );
-    body.addEventListener("keydown", (event) => event.target === body && listener.key(this, event));
-    const wheel = (/** @type {WheelEvent} */ event) => {
-      if (!event.ctrlKey) return;
-      event.preventDefault();
-      this.zoomBy(event.deltaY < 0 ? 1.5 : 1 / 1.5, this.cellUnder(event));
-    };
-    body.addEventListener("wheel", wheel, { passive: false });
+  /** The lines in view as depths, rows and columns, whatever the rank. */
+  get volume() {
+    return [[0], [0], ...this.lines].slice(-3);
   }
 
-  /** @param {MouseEvent} event @returns {Pair} */
-  cellUnder(event) {
-    if (this.cells) return /** @type {Cell} */ (event.target).position;
-    const box = this.body.getBoundingClientRect();
-    /** @param {number[]} lines @param {number} share */
-    const along = (lines, share) => lines[clamp(Math.floor(share * lines.length), 0, lines.length - 1)];
-    return [
-      along(this.rows, (event.clientY - box.top) / box.height),
-      along(this.cols, (event.clientX - box.left) / box.width),
-    ];
-  }
-
-  drag(/** @type {MouseEvent} */ event) {
-    const box = this.body.getBoundingClientRect(),
-      { x, y, corner } = this.grip;
-    const down = Math.round(((y - event.clientY) / box.height) * this.rows.length);
-    const across = Math.round(((x - event.clientX) / box.width) * this.cols.length);
-    if (!down && !across && !this.grip.moved) return;
-    this.grip.moved = true;
-    this.moveTo([corner[0] + down, corner[1] + across]);
-  }
-
-  /** @param {number} factor @param {Pair} [centre] */
-  zoomBy(factor, centre) {
-    centre ??= this.centre();
-    this.memory.zoom = clamp(this.memory.zoom * factor, 1, Math.max(this.longest() / 6, 1));
-    this.centreOn(...centre);
-  }
-
-  centreOn(/** @type {number} */ row, /** @type {number} */ col) {
-    this.moveTo([row, col].map((position, axis) => position - Math.floor(this.span(axis) / 2)));
-  }
-
-  moveTo(/** @type {number[]} */ corner) {
-    this.memory.corner = corner;
-    this.draw(this.planes);
-    this.light(this.lit);
-  }
-
-  /** The middle of what is lit, or else of what is in view. @returns {Pair} */
+  /** The middle of what is lit, or else of what is in view. */
   centre() {
-    const { rows, cols } = this.lit.findLast((area) => area.rows.length && area.cols.length) ?? this;
-    return [rows[rows.length >> 1], cols[cols.length >> 1]];
+    const { lines } = this.lit.findLast((area) => countOf(area.lines)) ?? this;
+    return lines.map((line) => line[line.length >> 1]);
   }
 
-  reveal(/** @type {number} */ row, /** @type {number} */ col) {
-    if (this.memory.zoom > 1 && !(this.rows.includes(row) && this.cols.includes(col)))
-      this.centreOn(row, col);
+  /** @param {number} factor @param {Position} [centre] */
+  zoomBy(factor, centre = this.centre()) {
+    this.viewport.zoomBy(factor);
+    this.viewport.centreOn(this.panel.keys, centre);
   }
 
-  longest() {
-    return Math.max(...[0, 1].map((axis) => this.panel.extent(axis)).map(([from, to]) => to - from));
+  /** Where a position is among those in view, or -1. @param {Position} at */
+  placeOf(at) {
+    const offsets = at.map((position, axis) => position - this.lines[axis][0]);
+    const sizes = this.lines.map((line) => line.length);
+    return offsets.every((offset, axis) => offset >= 0 && offset < sizes[axis]) ? ravel(offsets, sizes) : -1;
   }
 
-  span(/** @type {number} */ axis) {
-    const [from, to] = this.panel.extent(axis);
-    return Math.min(to - from, Math.ceil(this.longest() / this.memory.zoom));
+  reveal(/** @type {Position} */ at) {
+    if (this.placeOf(at) < 0) this.viewport.centreOn(this.panel.keys, at);
   }
 
-  draw(/** @type {Planes} */ planes) {
-    const { panel, memory } = this,
-      lead = panel.lead(planes);
-    const [rows, cols] = [0, 1].map((axis) => {
-      const [from, to] = panel.extent(axis),
-        first = clamp(memory.corner[axis], from, to - this.span(axis));
-      return range(first, first + this.span(axis));
-    });
-    memory.corner = [rows[0], cols[0]];
-    Object.assign(this, { rows, cols, planes, lead, touched: [], cells: null });
-    const values = /** @type {number[]} */ ([]);
-    for (const row of rows) for (const col of cols) values.push(panel.value(lead, row, col));
+  /** Take the values in view. Returns the letters of the longest, or Infinity for more than `most` cells.
+   * @param {Planes} planes @param {number} most */
+  read(planes, most) {
+    const { panel } = this;
+    this.lead = panel.lead(planes);
+    this.lines = panel.keys.map((key) => this.viewport.line(key));
+    this.values = range(0, countOf(this.lines)).map((place) => panel.value(this.lead, cellAt(this.lines, place)));
+    this.isFew = this.values.length <= most;
+    return this.isFew ? Math.max(...this.values.map((value) => cellText(value).length)) : Infinity;
+  }
+
+  /** @param {{hasNumbers: boolean, isMap: boolean, stretch: number, side: number}} _ */
+  draw({ hasNumbers, isMap, stretch, side }) {
+    const { panel, lead, values, lines } = this,
+      [depths, rows, cols] = this.volume;
     const scale = heatScale(values),
-      isFew = values.length <= MOST_ELEMENTS;
-    const letters = isFew ? Math.max(...values.map((value) => cellText(value).length)) : Infinity;
-    const room = (panel.side ? [20, 10] : [40, 18])[letters > 3 ? 1 : 0];
-    const hasNumbers = isFew && cols.length <= room && rows.length <= 2 * room;
-    const isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
-    const isMap = !hasNumbers || memory.zoom > 1;
+      isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
+    const looks = { numbers: hasNumbers, colours: !hasNumbers, shaded: isShaded, map: isMap, matrix: panel.place };
+    const classes = Object.entries(looks).flatMap(([name, holds]) => (holds ? [`ce-${name}`] : []));
+    this.body.className = ["ce-grid", `ce-rank-${lines.length}`, ...classes].join(" ");
+    const sizes = { rows: rows.length, cols: cols.length, side, stretch };
+    for (const [name, size] of Object.entries(sizes)) this.body.style.setProperty(`--${name}`, String(size));
+    // In cells, for the sheet to choose their size.
+    this.width = isMap ? 8 : depths.length * (cols.length * stretch + 0.3) + 0.8;
+    this.height = isMap ? 1 : rows.length;
 
-    this.body.className = `ce-grid ${hasNumbers ? "ce-numbers" : "ce-colours"}`;
-    this.body.classList.toggle("ce-shaded", isShaded);
-    this.body.classList.toggle("ce-map", isMap);
-    this.body.classList.toggle("ce-wide", letters > 3);
-    this.body.classList.toggle("ce-matrix", !panel.side);
-    this.body.style.cssText = `--rows: ${rows.length}; --cols: ${cols.length}; --side: ${Math.max(rows.length, cols.length)}`;
-    this.width = isMap ? 8 : cols.length * (letters > 3 ? 1.3 : 1);
-    /** @type {(at: number) => Pair} */
-    const position = (at) => [rows[Math.floor(at / cols.length)], cols[at % cols.length]];
-    const isWrong = (/** @type {number} */ at) => panel.marks?.at(lead, ...position(at)) === MISMATCH;
-    if (isFew) {
-      this.cells = values.map((value, at) => {
-        const cell = this.cellElement(...position(at), hasNumbers ? cellText(value) : "", isWrong(at));
-        if (isShaded && !cell.classList.contains("ce-ghost")) {
-          cell.style.backgroundColor = cssColour(heatColour(value, scale), hasNumbers ? 0.6 : 1);
-        }
-        return cell;
-      });
-      fill(this.body, this.cells);
-    } else {
-      const ink = (getComputedStyle(this.body).color.match(/[\d.]+/g) ?? [0, 0, 0]).slice(0, 3).map(Number);
-      /** @param {number} at */
-      const colour = (at) => (isWrong(at) ? [...ink, 255] : heatColour(values[at], scale));
-      this.veil = el("div", { class: "ce-veil" });
-      fill(this.body, heatCanvas(rows.length, cols.length, colour), this.veil);
-    }
+    const isWrong = (/** @type {number} */ place) => panel.marks?.at(lead, cellAt(lines, place)) === MISMATCH;
+    const element = (/** @type {number} */ value, /** @type {number} */ place) => {
+      const cell = this.cellElement(cellAt(lines, place), hasNumbers ? cellText(value) : "", isWrong(place));
+      if (isShaded && !cell.classList.contains("ce-ghost"))
+        cell.style.backgroundColor = cssColour(heatColour(value, scale), hasNumbers ? 0.6 : 1);
+      return cell;
+    };
+    this.touched = [];
+    this.cells = this.isFew ? values.map(element) : null;
+    const count = rows.length * cols.length;
+    this.surfaces = depths.map((_, plane) => {
+      const first = plane * count;
+      const colour = (/** @type {number} */ at) => (isWrong(first + at) ? WRONG : heatColour(values[first + at], scale));
+      const parts = this.cells?.slice(first, first + count);
+      return el("div", { class: "ce-cells" }, parts ?? [heatCanvas(rows.length, cols.length, colour), el("div", { class: "ce-veil" })]);
+    });
+    fill(this.body, this.surfaces.map((surface, plane) => this.withRulers(surface, plane, isMap)));
     this.drawHead();
     const zoom = (/** @type {string} */ sign, /** @type {string} */ name, /** @type {number} */ factor) =>
       button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
     patch(
       this.foot,
-      isShaded && !(panel.shaded && hasNumbers) && heatKey(values, scale),
+      isShaded && (panel.shaded ? this.countKey(scale, hasNumbers ? 0.6 : 1) : heatKey(values, scale)),
       hasNumbers && this.legend(),
-      isMap && [zoom("+", "Zoom in", 2), zoom("−", "Zoom out", 1 / 2)],
-      (memory.zoom > 1 || panel.isCropped) &&
-        el("span", {}, `rows ${rows[0]}…${rows.at(-1)}, columns ${cols[0]}…${cols.at(-1)}`),
+      isMap && [undefined, null, "middle"].includes(panel.place) && [zoom("+", "Zoom in", 2), zoom("−", "Zoom out", 1 / 2)],
     );
+  }
+
+  /** A plane with the indices and the letter of each axis. A map has only the first index and the last.
+   * @param {HTMLElement} surface @param {number} plane @param {boolean} isMap */
+  withRulers(surface, plane, isMap) {
+    const { panel, lines } = this,
+      [depths] = this.volume;
+    const ruler = (/** @type {string} */ way, /** @type {number} */ axis, /** @type {boolean} */ isNamed) => {
+      const line = lines.at(axis),
+        letter = panel.letters.at(axis);
+      const ticks = (isMap ? [line[0], line.at(-1)] : line).map((at) => el("span", {}, String(at)));
+      return el("div", { class: `ce-ruler ce-${way}`, "data-letter": letter }, ticks, isNamed && el("i", {}, letter));
+    };
+    const letter = panel.letters.at(-3);
+    const rulers = panel.letters.length > 2 && [
+      lines.length > 2 && el("small", { class: "ce-depth", "data-letter": letter }, `${letter} = ${depths[plane]}`),
+      ruler("across", -1, plane === depths.length - 1),
+      lines.length > 1 && plane === 0 && ruler("down", -2, true),
+    ];
+    return el("div", { class: "ce-plane" }, rulers, surface);
+  }
+
+  /** Every count that a cell in view has. @param {number} scale @param {number} strength */
+  countKey(scale, strength) {
+    const counts = [...new Set(this.values)].filter(Number.isFinite).toSorted((a, b) => a - b);
+    if (counts.length > MOST_SWATCHES) return el("span", {}, heatKey(counts, scale, 7), " terms");
+    const swatch = (/** @type {number} */ count, /** @type {number} */ at) => {
+      const style = `background: ${cssColour(heatColour(count, scale), strength)}`;
+      return el("span", {}, el("i", { class: "ce-swatch", style }), at === counts.length - 1 ? counted(count, "term") : String(count));
+    };
+    return el("span", { class: "ce-key" }, counts.map(swatch));
   }
 
   /** The words for the patterns that cells in view have. */
@@ -203,122 +159,109 @@ export class Grid {
       ghost: filler?.split(":")[0],
       dead: tensor.endsWith("output") ? "in no term" : "no gradient",
       added: "output_padding",
+      edited: "edited",
     };
     return Object.entries(words)
-      .filter(([kind]) =>
-        this.cells.some((cell) => cell.matches(`.ce-${kind}${kind === "dead" ? ":not(.ce-added)" : ""}`)),
-      )
+      .filter(([kind]) => this.cells.some((cell) => cell.matches(`.ce-${kind}${kind === "dead" ? ":not(.ce-added)" : ""}`)))
       .map(([kind, text]) => el("span", {}, el("i", { class: `ce-swatch ce-${kind}` }), text));
   }
 
   drawHead() {
-    const { panel, lead } = this,
-      letters = LEAD_LETTERS[panel.side] ?? [];
-    const fields = letters.map((letter, axis) => {
+    const { panel, lead, viewport, lines } = this,
+      { letters } = panel;
+    const fields = letters.slice(0, 2).map((letter, axis) => {
       const open = (/** @type {number} */ index) => this.listener.open(this, lead.with(axis, index));
-      return (
-        panel.shape[axis] > 1 &&
-        indexField(letter, lead[axis], panel.shape[axis], open, letter + panel.number)
-      );
+      return panel.shape[axis] > 1 && indexField(letter, lead[axis], panel.shape[axis], open, letter + panel.number);
     });
-    const shape = panel.ids ? panel.shape.slice(2) : panel.scene.shapes[panel.tensor];
-    const lines = [el("b", {}, panel.title), el("small", {}, shape.join("×"))];
-    patch(this.head, lines, fields.some(Boolean) && el("span", {}, fields));
+    if (lines.length > 2 && lines[0].length < viewport.length("d")) {
+      const middle = lines[0][lines[0].length >> 1];
+      const open = (/** @type {number} */ depth) => viewport.centreOn(["d"], [depth]);
+      fields.push(indexField(letters.at(-3) ?? "plane", middle, panel.sizes[0], open, `depth ${panel.number}`));
+    }
+    const shape = panel.ids ? panel.sizes : panel.scene.shapes[panel.tensor];
+    const sizes = shape.map((size, axis) => [
+      axis > 0 && "×",
+      el("span", { "data-letter": letters.at(axis - shape.length) }, String(size)),
+    ]);
+    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes), fields.some(Boolean) && el("span", {}, fields));
   }
 
-  /** @param {number} row @param {number} col @param {string} text @param {boolean} isWrong */
-  cellElement(row, col, text, isWrong) {
-    const { panel, lead } = this,
-      id = panel.id(lead, row, col),
-      isPadding = panel.isPadding(row, col);
-    const classes = ["ce-cell", ...panel.notesAt(row, col).map((note) => `ce-${note.kind}`)];
+  /** @param {Position} at @param {string} text @param {boolean} isWrong */
+  cellElement(at, text, isWrong) {
+    const { panel, lead, lines } = this,
+      id = panel.id(lead, at),
+      isPadding = panel.isPadding(at);
+    const classes = ["ce-cell", ...panel.notesAt(at).map((note) => `ce-${note.kind}`)];
     if (isPadding || id === NO_CELL) classes.push("ce-ghost");
+    else if (panel.edited?.includes(id)) classes.push("ce-edited");
     if (isWrong) classes.push("ce-wrong");
-    if (row > this.rows[0] && row % panel.tiles[0] === 0) classes.push("ce-tile-top");
-    if (col > this.cols[0] && col % panel.tiles[1] === 0) classes.push("ce-tile-left");
+    ["top", "left"].forEach((edge, axis) => {
+      if (panel.place && at[axis] > lines[axis][0] && at[axis] % panel.tiles[axis] === 0) classes.push(`ce-tile-${edge}`);
+    });
     const isItself = this.listener && !panel.ids && !isPadding;
-    const names = isItself
-      ? { "data-tensor": panel.tensor, "data-index": panel.index(lead, row, col).join() }
-      : {};
+    const names = isItself ? { "data-tensor": panel.tensor, "data-index": panel.index(lead, at).join() } : {};
     // The zeros of a matrix stay blank, so that its pattern shows.
-    const isBlank = id === NO_CELL && !panel.side && panel.tensor !== panel.scene.result;
+    const isBlank = id === NO_CELL && panel.place && panel.tensor !== panel.scene.result;
     const cell = el("div", { class: classes.join(" "), ...names }, isBlank ? "" : text);
-    return Object.assign(cell, { position: /** @type {Pair} */ ([row, col]), plainClass: cell.className });
-  }
-
-  cellAt(/** @type {number} */ row, /** @type {number} */ col) {
-    const r = row - this.rows[0],
-      c = col - this.cols[0];
-    return r >= 0 && c >= 0 && r < this.rows.length && c < this.cols.length
-      ? this.cells?.[r * this.cols.length + c]
-      : undefined;
+    return Object.assign(cell, { position: at, plainClass: cell.className });
   }
 
   /** An area's `number` gives the term of each of its cells. @param {Area[]} areas */
   light(areas) {
+    const { panel, body } = this,
+      isNew = areas !== this.lit;
     this.lit = areas;
-    this.body.classList.toggle(
-      "ce-has-lit",
-      areas.some((area) => area.kind === "lit" && area.rows.length),
-    );
-    this.body.classList.toggle(
-      "ce-crowded",
-      areas.some(({ rows, cols }) => rows.length * cols.length > MOST_NUMBERED),
-    );
-    if (!this.cells) return patch(this.veil, areaBoxes(areas, this));
+    if (isNew && this.lines.length > 2 && this.followDepth()) return;
+    body.classList.toggle("ce-has-lit", areas.some((area) => area.kind === "lit" && countOf(area.lines)));
+    body.classList.toggle("ce-crowded", areas.some(({ lines }) => countOf(lines) > MOST_NUMBERED));
+    if (!this.cells) {
+      const [depths, ...view] = this.volume;
+      return depths.forEach((depth, plane) => {
+        const here = areas.filter(({ lines }) => lines.at(-3)?.includes(depth) ?? true);
+        patch(this.surfaces[plane].lastElementChild, areaBoxes(here, view));
+      });
+    }
     for (const cell of this.touched.splice(0)) {
       cell.className = cell.plainClass;
       delete cell.dataset.pair;
     }
-    const { panel } = this;
-    for (const { kind, rows, cols, number } of areas) {
+    for (const { kind, lines, number } of areas) {
       // A copy in the padding lights the cell that it copies too.
-      /** @param {number[]} lines @param {number} axis @param {number[]} shown */
-      const inView = (lines, axis, shown) =>
-        lines
-          .map((line, at) => ({ at, lines: [line, panel.source(axis, line)] }))
-          .filter(({ lines }) => lines.some((line) => line >= shown[0] && line <= shown.at(-1)));
-      const across = inView(cols, 1, this.cols);
-      for (const r of inView(rows, 0, this.rows)) {
-        for (const c of across) {
-          const term = number?.(r.at * cols.length + c.at),
-            shown = number && term === undefined ? "met" : kind;
-          this.mark(this.cellAt(r.lines[0], c.lines[0]), shown, term);
-          if (shown !== "met") this.mark(this.cellAt(r.lines[1], c.lines[1]), shown, term);
-        }
+      const inView = lines.map((line, axis) => {
+        const isShown = (/** @type {number} */ at) => at >= this.lines[axis][0] && at <= this.lines[axis].at(-1);
+        return range(0, line.length).filter((at) => isShown(line[at]) || isShown(panel.source(axis, line[at])));
+      });
+      const sizes = lines.map((line) => line.length);
+      for (const place of range(0, countOf(inView))) {
+        const ranks = cellAt(inView, place),
+          at = ranks.map((rank, axis) => lines[axis][rank]);
+        const term = number?.(ravel(ranks, sizes)),
+          shown = number && term === undefined ? "met" : kind;
+        this.mark(at, shown, term);
+        if (shown !== "met" && !panel.sources(at).includes(NO_CELL)) this.mark(panel.sources(at), shown, term);
       }
     }
   }
 
-  mark(/** @type {Cell} */ cell, /** @type {string} */ kind, /** @type {number} */ term) {
+  /** Turn to other planes of a volume when the light has moved to them. Returns whether it did. */
+  followDepth() {
+    const depths = this.lit.findLast((area) => area.kind !== "met" && countOf(area.lines))?.lines[0];
+    if (!depths || String(depths) === this.litDepths) return false;
+    this.litDepths = String(depths);
+    const shown = this.lines[0];
+    if (depths.filter((depth) => shown.includes(depth)).length >= Math.min(depths.length, shown.length)) return false;
+    if (shown.length === this.viewport.length("d")) return false;
+    this.viewport.centreOn(["d"], [depths[depths.length >> 1]]);
+    return true;
+  }
+
+  mark(/** @type {Position} */ at, /** @type {string} */ kind, /** @type {number} */ term) {
+    const cell = this.cells[this.placeOf(at)];
     if (!cell) return;
     cell.classList.add(`ce-${kind}`);
     this.touched.push(cell);
     if (term === undefined) return;
     cell.style.setProperty("--hue", String(pairHue(term)));
     if (term < MOST_NUMBERED) cell.dataset.pair = String(term + 1);
-  }
-
-  /** Open a field in an operand's cell. Enter takes its number, and Escape leaves the cell alone.
-   * @param {number} row @param {number} col @param {string} [typed] */
-  edit(row, col, typed) {
-    const { panel, lead } = this,
-      cell = this.cellAt(row, col);
-    if (!panel.editable || !cell || panel.isPadding(row, col) || cell.querySelector("input")) return;
-    const old = String(Number(panel.value(lead, row, col).toPrecision(7)));
-    const input = el("input", {
-      class: "ce-edit",
-      value: typed ?? old,
-      "aria-label": panel.name(lead, row, col),
-    });
-    input.addEventListener("blur", () => setTimeout(() => input.remove()));
-    input.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && input.value !== old)
-        this.listener.edit(this, panel.index(lead, row, col), input.value);
-      if (event.key === "Enter" || event.key === "Escape") this.body.focus();
-    });
-    cell.append(input);
-    input.focus();
-    input.setSelectionRange(typed ? 1 : 0, input.value.length);
   }
 }

@@ -37,39 +37,41 @@ export function heatCanvas(rows, cols, colourAt) {
   return canvas;
 }
 
-export function heatKey(/** @type {Numbers | number[]} */ values, /** @type {number} */ scale) {
-  const swatch = (/** @type {number} */ value, /** @type {string} */ text) =>
-    el(
-      "span",
-      {},
-      el("i", { class: "ce-swatch", style: `background: ${cssColour(heatColour(value, scale))}` }),
-      text,
-    );
-  const signs = [-scale, scale].filter((end) => values.some((value) => value * end > 0));
-  const special = [NaN, Infinity, -Infinity].filter((value) => values.includes(value));
+/** The colours from the least value to the greatest. `digits` are those of the two numbers. */
+export function heatKey(/** @type {Numbers | number[]} */ values, /** @type {number} */ scale, digits = 2) {
+  let [least, most] = [Infinity, -Infinity];
+  for (const value of values)
+    if (Number.isFinite(value)) [least, most] = [Math.min(least, value), Math.max(most, value)];
+  /** @param {number} value */
+  const colour = (value) => cssColour(heatColour(value, scale));
+  /** @param {number} value */
+  const swatch = (value) =>
+    el("span", {}, el("i", { class: "ce-swatch", style: `background: ${colour(value)}` }), numberText(value, digits));
+  const stops = range(0, 9).map((stop) => colour(least + ((most - least) * stop) / 8));
+  const ramp = el("i", { class: "ce-swatch ce-ramp", style: `background: linear-gradient(90deg, ${stops.join()})` });
   return el(
     "span",
     { class: "ce-key" },
-    [...signs, ...special].map((value) => swatch(value, numberText(value, 2))),
+    least === most && swatch(most),
+    least < most && el("span", {}, numberText(least, digits), ramp, numberText(most, digits)),
+    [NaN, Infinity, -Infinity].filter((value) => values.includes(value)).map(swatch),
   );
 }
 
-/** For a canvas that shows the rows and cols of `view`: a box around each lit area. Stripes veil what it skips. */
+/** For a canvas of the rows and columns in `view`: a box around each lit area. Stripes veil what it skips. */
 export function areaBoxes(/** @type {Area[]} */ areas, /** @type {Lines} */ view) {
   return areas.slice(-MOST_BOXES).flatMap((area) => {
-    const [rows, cols] = [
-      [area.rows, view.rows],
-      [area.cols, view.cols],
-    ].map(([lines, shown]) =>
-      lines.filter((line) => line >= shown[0] && line <= shown.at(-1)).map((line) => line - shown[0]),
+    if (area.kind === "met") return [];
+    const [rows, cols] = view.map((shown, axis) =>
+      (area.lines.at(axis - 2) ?? [0]).filter((at) => at >= shown[0] && at <= shown.at(-1)).map((at) => at - shown[0]),
     );
-    if (area.kind === "met" || !rows.length || !cols.length) return [];
+    if (!rows.length || !cols.length) return [];
     const [top, left] = [Math.min(...rows), Math.min(...cols)];
     const [height, width] = [Math.max(...rows) - top + 1, Math.max(...cols) - left + 1];
     /** @param {number} cells @param {number[]} shown */
     const share = (cells, shown) => `${(100 * cells) / shown.length}%`;
-    const style = `top: ${share(top, view.rows)}; height: ${share(height, view.rows)};
-        left: ${share(left, view.cols)}; width: ${share(width, view.cols)}`;
+    const style = `top: ${share(top, view[0])}; height: ${share(height, view[0])};
+        left: ${share(left, view[1])}; width: ${share(width, view[1])}`;
     /** @param {number[]} lines @param {number} first @param {number} count */
     const skipped = (lines, first, count) => {
       const kept = new Set(lines);

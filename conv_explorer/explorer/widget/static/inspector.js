@@ -1,7 +1,7 @@
 // Below the grids: the numbers to compare, and the terms of the cell in hand.
 
 import { digestCharts, subtotalChart } from "./charts.js";
-import { button, counted, el, factorText, grouped, numberText, pairHue, patch, range } from "./dom.js";
+import { button, counted, el, factorText, grouped, numberText, pairHue, patch } from "./dom.js";
 import { MISMATCH, UNDECIDED } from "./panel.js";
 import { Player, Stepper } from "./stepper.js";
 
@@ -15,13 +15,14 @@ export class Inspector {
   subtotals = el("div", { class: "ce-subtotals" });
   terms = el("div", { class: "ce-terms" });
   charts = el("div", { class: "ce-charts" });
+  summary = el("div", { class: "ce-summary" });
 
   constructor(/** @type {Pick<Sheet, "goToTerm" | "openBlock" | "nextCell">} */ actions) {
     this.actions = actions;
     this.stepper = new Stepper("term", (term) => actions.goToTerm(term));
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
     this.stepper.slider.before(this.cellPlayer.node);
-    const parts = [this.comparison, this.stepper.node, this.subtotals, this.terms, this.charts];
+    const parts = [this.comparison, this.terms, this.subtotals, this.stepper.node, this.charts, this.summary];
     this.node = el("section", { class: "ce-inspector" }, parts);
   }
 
@@ -36,11 +37,11 @@ export class Inspector {
   show(scene, { name, isPinned, compared }, sum, digest, term) {
     const pinned =
       isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
-    const title = el("span", { class: "ce-subject" }, el("b", {}, name), pinned);
+    const title = el("span", { class: "ce-subject" }, scene.view === "coverage" && "terms of ", el("b", {}, name), pinned);
     patch(this.comparison, title, numbers(scene, digest?.total, compared));
     const isTerm = term !== null,
       running = isTerm && digest ? sum.running(digest, term) : undefined;
-    this.stepper.show(term, sum.count, `, running sum ${numberText(running)}`);
+    this.stepper.show(term, sum.count, running === undefined ? "" : `, running sum ${numberText(running)}`);
     this.showTerms(sum, term);
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
@@ -69,9 +70,9 @@ export class Inspector {
   showTerms(/** @type {Sum} */ sum, /** @type {number} */ term) {
     const first = sum.open * sum.perBlock,
       end = first + sum.perBlock;
-    const most = sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS;
-    const from = term >= first && term < end ? term - ((term - first) % most) : first,
-      to = Math.min(from + most, end);
+    const shown = sum.around(term, sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS);
+    const from = shown[0] ?? first,
+      to = from + shown.length;
     const chip = (/** @type {number} */ number) => {
       const factors = sum.factors(number);
       const label = [
@@ -90,7 +91,7 @@ export class Inspector {
       );
     };
     /** @type {(Leaf | Leaf[])[]} */
-    const parts = [from > first && `${counted(from - first, "term")}`, ...range(from, to).map(chip)];
+    const parts = [from > first && `${counted(from - first, "term")}`, ...shown.map(chip)];
     parts.push(to < end && `${grouped(end - to)} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
     const label =
       sum.blocks.length > 1
@@ -120,7 +121,7 @@ export class Inspector {
 }
 
 function blockName(/** @type {Sum} */ sum, /** @type {number} */ block) {
-  return `${sum.link.summed}=${sum.blocks[block]["nmc".indexOf(sum.link.summed)]}`;
+  return `${sum.link.letter}=${sum.blocks[block]["nmc".indexOf(sum.link.summed)]}`;
 }
 
 /** The three numbers, each computed apart from the others, and whether they agree. */
@@ -132,14 +133,14 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
       el("small", {}, label),
       el("b", { "data-source": source, "data-value": String(value) }, numberText(value)),
     );
-  const terms = number("terms", "sum of terms", total);
+  const terms = number("terms", scene.labels[0], total);
   if (!compared) return terms;
   const { value, expected, mark } = compared,
     isGiven = mark !== undefined;
   const termsAgree =
     Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
   const isSpoilt = Number.isNaN(expected) && !Number.isNaN(total); // by zero padding, which has no terms
-  let verdict = ["match", "✓ match"];
+  let verdict = scene.unjudged ? ["unjudged", "match, but your code is not judged here"] : ["match", "✓ match"];
   if (!isGiven) verdict = ["mismatch", `✗ ${scene.source} gave no result`];
   else if (mark === MISMATCH)
     verdict = ["mismatch", `✗ mismatch: ${scene.source} is off by ${numberText(value - expected, 4)}`];
@@ -151,7 +152,7 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
   return [
     terms,
     isGiven && number(scene.view === "terms" ? "kernel" : "route", scene.source, value),
-    number("autograd", "torch autograd", expected),
+    number("autograd", scene.labels[1], expected),
     el("span", { class: "ce-verdict", "data-verdict": verdict[0] }, verdict[1]),
   ];
 }

@@ -1,8 +1,8 @@
 // Which cells light up for the cell in hand. A `Spot` is a cell in the planes in view.
 
-import { counted, range } from "./dom.js";
+import { counted, product, range } from "./dom.js";
 import { NO_CELL } from "./panel.js";
-import { Fold, Sum, cellAt, linesThrough } from "./sums.js";
+import { Fold, Sum, cellAt, countOf, linesThrough } from "./sums.js";
 
 const MOST_TRACED = 100; // cells that are followed one by one from a rearranged copy
 
@@ -14,40 +14,38 @@ export class Lights extends Map {
   }
 
   /** @param {string} kind @param {Spot} _ @param {Numbering} [number] */
-  addCell(kind, { panel, row, col }, number) {
-    this.add(panel, kind, { rows: [row], cols: [col], number });
+  addCell(kind, { panel, at }, number) {
+    this.add(panel, kind, { lines: at.map((line) => [line]), number });
   }
 }
 
 /** Where the spot's cell of its tensor stands in another panel.
- * @type {(other: Panel, spot: Spot, planes: Planes) => Pair[]} */
-function twinsIn(other, { panel, row, col }, planes) {
-  if (other === panel) return [[row, col]];
-  const id = panel.id(panel.lead(planes), row, col);
+ * @type {(other: Panel, spot: Spot, planes: Planes) => Position[]} */
+function twinsIn(other, { panel, at }, planes) {
+  if (other === panel) return [at];
+  const id = panel.id(panel.lead(planes), at);
   return other.tensor === panel.tensor && id !== NO_CELL ? other.find(other.lead(planes), id) : [];
 }
 
 /** @param {Lights} lights @param {Panel[]} panels @param {Spot} spot @param {Planes} planes */
 export function lightTwins(lights, panels, spot, planes) {
   for (const panel of panels.filter((other) => other !== spot.panel)) {
-    for (const [row, col] of twinsIn(panel, spot, planes)) lights.addCell("twin", { panel, row, col });
+    for (const at of twinsIn(panel, spot, planes)) lights.addCell("twin", { panel, at });
   }
 }
 
-/** What is lit in a rearranged copy lights up in the panels of earlier steps too.
+/** What is lit in a rearranged copy lights up in the tensor that it was made from too.
  * @param {Lights} lights @param {Panel[]} panels @param {Link[]} links @param {Planes} planes */
 export function lightOrigins(lights, panels, links, planes) {
   const linked = links.flatMap((link) => link.operands);
   const origins = panels.filter((panel) => !panel.ids && !linked.includes(panel));
   for (const panel of linked.filter(({ ids }) => ids)) {
     for (const area of (lights.get(panel) ?? []).filter(({ number }) => number)) {
-      for (const place of range(0, Math.min(area.rows.length * area.cols.length, MOST_TRACED))) {
-        const [row, col] = cellAt(area, place),
+      for (const place of range(0, Math.min(countOf(area.lines), MOST_TRACED))) {
+        const spot = { panel, at: cellAt(area.lines, place) },
           term = area.number(place);
         for (const origin of term === undefined ? [] : origins) {
-          for (const [r, c] of twinsIn(origin, { panel, row, col }, planes)) {
-            lights.addCell(area.kind, { panel: origin, row: r, col: c }, () => term);
-          }
+          for (const at of twinsIn(origin, spot, planes)) lights.addCell(area.kind, { panel: origin, at }, () => term);
         }
       }
     }
@@ -60,7 +58,7 @@ export function lightOrigins(lights, panels, links, planes) {
 export function sumFor(scene, link, spot, planes, isFinal) {
   const cells = twinsIn(link.result, spot, planes),
     bias = isFinal ? link.bias : null;
-  if (cells.length === 1) return new Sum(scene, link, planes, ...cells[0], bias);
+  if (cells.length === 1) return new Sum(scene, link, planes, cells[0], bias);
   return new Fold(scene, link, planes, cells, bias);
 }
 
@@ -76,10 +74,10 @@ export function lightSum(lights, scene, sum, term) {
     });
   }
   sum.operands.forEach((panel, k) => {
-    if (sum.met[k]) lights.add(panel, "met", sum.met[k]);
+    if (sum.met[k]) lights.add(panel, "met", { lines: sum.met[k] });
     for (const area of sum.areas(k)) lights.add(panel, "lit", area);
   });
-  if (sum.bias) lights.addCell("lit", { panel: sum.bias, row: 0, col: 0 }, () => sum.count - 1);
+  if (sum.bias) lights.addCell("lit", sum.factors(sum.count - 1)[0], () => sum.count - 1);
   if (term !== null) for (const factor of sum.factors(term)) lights.addCell("current", factor);
 }
 
@@ -88,26 +86,23 @@ export function lightSum(lights, scene, sum, term) {
 export function lightReach(lights, scene, link, spot, planes) {
   const { result } = link;
   if (spot.panel === link.bias) {
-    lights.add(result, "lit", { rows: range(0, result.shape[2]), cols: range(0, result.shape[3]) });
+    lights.add(result, "lit", { lines: result.sizes.map((size) => range(0, size)) });
     return "It is added to every cell of its channel.";
   }
   let count = 0,
     reached = 0;
   link.operands.forEach((operand, own) => {
     for (const cell of twinsIn(operand, spot, planes).slice(0, MOST_TRACED)) {
-      const { lines } = linesThrough(link, own, ...cell),
+      const { lines } = linesThrough(link, own, cell),
         partner = link.operands[1 - own],
         first = count;
       const isFiller = (/** @type {number} */ place) =>
-        partner?.ids && partner.id(partner.lead(planes), ...cellAt(lines[1 - own], place)) === NO_CELL;
-      const number = (/** @type {number} */ place) => (isFiller(place) ? undefined : first + place),
-        { rows, cols } = lines.at(-1);
-      lights.add(result, "lit", { rows, cols, number });
-      if (partner) lights.add(partner, "partner", { ...lines[1 - own], number });
-      count += rows.length * cols.length;
-      /** @param {number[]} positions @param {number} axis */
-      const distinct = (positions, axis) => new Set(positions.map((line) => result.source(axis, line))).size;
-      reached += distinct(rows, 0) * distinct(cols, 1);
+        partner?.ids && partner.id(partner.lead(planes), cellAt(lines[1 - own], place)) === NO_CELL;
+      const number = (/** @type {number} */ place) => (isFiller(place) ? undefined : first + place);
+      lights.add(result, "lit", { lines: lines.at(-1), number });
+      if (partner) lights.add(partner, "partner", { lines: lines[1 - own], number });
+      count += countOf(lines.at(-1));
+      reached += product(lines.at(-1).map((line, axis) => new Set(line.map((at) => result.source(axis, at))).size));
     }
   });
   if (!link.operands.includes(spot.panel) || link.operands.some((operand) => operand.ids)) return "";

@@ -1,6 +1,6 @@
 // A panel's data: which plane is in view, what a cell holds, and which cell of a tensor it is.
 
-import { cellName, numberText } from "./dom.js";
+import { cellName, counted, numberText, product } from "./dom.js";
 
 const ARRAY_TYPES = { float32: Float32Array, float64: Float64Array, int32: Int32Array, uint8: Uint8Array };
 export const NO_CELL = -1; // zero padding, or a filler
@@ -21,7 +21,7 @@ export function unpack(packed) {
   return packed.numbers;
 }
 
-/** The part of a 4-D array that the browser has. Elsewhere it gives undefined. */
+/** The part of an array that the browser has. Elsewhere it gives undefined. */
 export class Piece {
   constructor(/** @type {Packed} */ packed) {
     this.shape = packed.shape;
@@ -30,17 +30,20 @@ export class Piece {
     this.numbers = unpack(packed);
   }
 
-  at(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
+  at(/** @type {number[]} */ lead, /** @type {Position} */ at) {
     const { start, size } = this;
-    const a = lead[0] - start[0],
-      b = lead[1] - start[1],
-      r = row - start[2],
-      c = col - start[3];
-    if (a < 0 || b < 0 || r < 0 || c < 0) return undefined;
-    if (a >= size[0] || b >= size[1] || r >= size[2] || c >= size[3]) return undefined;
-    return this.numbers[((a * size[1] + b) * size[2] + r) * size[3] + c];
+    let flat = 0;
+    for (let axis = 0; axis < size.length; axis++) {
+      const index = (axis < 2 ? lead[axis] : at[axis - 2]) - start[axis];
+      if (index < 0 || index >= size[axis]) return undefined;
+      flat = flat * size[axis] + index;
+    }
+    return this.numbers[flat];
   }
 }
+
+export const ravel = (/** @type {number[]} */ index, /** @type {number[]} */ shape) =>
+  index.reduce((flat, position, axis) => flat * shape[axis] + position, 0);
 
 export function unravel(/** @type {number} */ id, /** @type {number[]} */ shape) {
   const index = [];
@@ -68,6 +71,9 @@ export function planesShowing(scene, side, [first, second], [n, m, c]) {
 
 const WIDEST_MARGIN = 64; // cells of padding that are drawn on each side
 
+// What a matrix's rows and columns run over, by its place in a product. Equal letters are drawn in line.
+const PLACE_KEYS = { left: "it", top: "tj", middle: "ij" };
+
 export class Panel {
   constructor(/** @type {Scene} */ scene, /** @type {PanelSpec & {number?: number}} */ spec) {
     const piece = (/** @type {string} */ key) => (key == null ? null : new Piece(scene.arrays[key]));
@@ -77,87 +83,95 @@ export class Panel {
     this.ids = piece(spec.ids);
     this.marks = piece(spec.marks);
     this.shape = this.values.shape;
-    this.isCropped = [2, 3].some((axis) => this.values.size[axis] < this.shape[axis]);
-    this.noted = spec.notes.map((note) => ({ ...note, rows: new Set(note.rows), cols: new Set(note.cols) }));
+    this.sizes = this.shape.slice(2);
+    this.keys = (PLACE_KEYS[spec.place] ?? "dhw".slice(-this.sizes.length)).split("");
+    this.isCropped = this.sizes.some((size, axis) => this.values.size[2 + axis] < size);
+    this.noted = spec.notes.map((note) => ({ ...note, lines: note.lines.map((lines) => new Set(lines)) }));
   }
 
   /** The positions that are drawn along an axis, padding included, as [from, to). @param {number} axis */
   extent(axis) {
     const from = this.values.start[2 + axis],
       to = from + this.values.size[2 + axis];
-    const frame = this.frames?.[axis],
-      size = this.shape[2 + axis];
-    if (!frame) return [from, to];
-    const before = Math.min(frame.before, WIDEST_MARGIN);
-    const after = Math.min(frame.sources.length - frame.before - size, WIDEST_MARGIN);
-    return [from === 0 ? 0 - before : from, to === size ? to + after : to];
+    const [before, after] = (this.frames?.[axis] ?? [[], []]).map(({ length }) => Math.min(length, WIDEST_MARGIN));
+    return [from === 0 ? 0 - before : from, to === this.sizes[axis] ? to + after : to];
   }
 
   /** The position whose value stands at a drawn position. @param {number} axis @param {number} position */
   source(axis, position) {
-    const frame = this.frames?.[axis];
-    return frame ? frame.sources[frame.before + position] : position;
+    if (position < 0) return this.frames[axis][0].at(position);
+    return position < this.sizes[axis] ? position : this.frames[axis][1][position - this.sizes[axis]];
   }
 
-  isPadding(/** @type {number} */ row, /** @type {number} */ col) {
-    return row < 0 || col < 0 || row >= this.shape[2] || col >= this.shape[3];
+  sources(/** @type {Position} */ at) {
+    return this.frames ? at.map((position, axis) => this.source(axis, position)) : at;
+  }
+
+  /** The drawn positions that hold a position's value: itself, and its copies in the padding.
+   * @param {number} axis @param {number} position */
+  copies(axis, position) {
+    const [before, after] = this.frames?.[axis] ?? [[], []];
+    /** @param {number[]} sources @param {number} first */
+    const among = (sources, first) => sources.flatMap((source, at) => (source === position ? [first + at] : []));
+    return [...among(before, -before.length), position, ...among(after, this.sizes[axis])];
+  }
+
+  isPadding(/** @type {Position} */ at) {
+    return at.some((position, axis) => position < 0 || position >= this.sizes[axis]);
   }
 
   lead(/** @type {Planes} */ planes) {
     return leadOf(this.scene, this.side, planes).map((index, axis) => Math.min(index, this.shape[axis] - 1));
   }
 
-  value(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
-    return this.values.at(lead, this.source(0, row), this.source(1, col));
+  value(/** @type {number[]} */ lead, /** @type {Position} */ at) {
+    return this.values.at(lead, this.sources(at));
   }
 
   /** The flat index, in the panel's tensor, of the cell that stands here. */
-  id(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
-    const r = this.source(0, row),
-      c = this.source(1, col),
-      { shape } = this;
-    if (r === NO_CELL || c === NO_CELL) return NO_CELL;
-    if (this.ids) return this.ids.at(lead, r, c);
-    return ((lead[0] * shape[1] + lead[1]) * shape[2] + r) * shape[3] + c;
+  id(/** @type {number[]} */ lead, /** @type {Position} */ at) {
+    const sources = this.sources(at);
+    if (sources.includes(NO_CELL)) return NO_CELL;
+    return this.ids ? this.ids.at(lead, sources) : ravel([...lead, ...sources], this.shape);
   }
 
-  index(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
-    const id = this.id(lead, row, col);
+  index(/** @type {number[]} */ lead, /** @type {Position} */ at) {
+    const id = this.id(lead, at);
     return id === NO_CELL ? null : unravel(id, this.scene.shapes[this.tensor]);
   }
 
-  /** Every [row, col] of the plane at which the tensor's cell `id` stands, padding aside.
-   * @type {(lead: number[], id: number) => Pair[]} */
+  /** Every position of the plane at which the tensor's cell `id` stands, padding aside.
+   * @type {(lead: number[], id: number) => Position[]} */
   find(lead, id) {
-    const [, channels, rows, cols] = this.shape,
-      first = (lead[0] * channels + lead[1]) * rows * cols;
-    const cell = (/** @type {number} */ at) => /** @type {Pair} */ (unravel(at, [rows, cols]));
-    if (!this.ids) return id >= first && id < first + rows * cols ? [cell(id - first)] : [];
-    const plane = this.ids.numbers.subarray(first, first + rows * cols),
+    const count = product(this.sizes),
+      first = ravel(lead, this.shape) * count;
+    if (!this.ids) return id >= first && id < first + count ? [unravel(id - first, this.sizes)] : [];
+    const plane = this.ids.numbers.subarray(first, first + count),
       found = [];
-    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1)) found.push(cell(at));
+    for (let at = plane.indexOf(id); at >= 0; at = plane.indexOf(id, at + 1)) found.push(unravel(at, this.sizes));
     return found;
   }
 
-  notesAt(/** @type {number} */ row, /** @type {number} */ col) {
-    return this.isPadding(row, col)
-      ? []
-      : this.noted.filter((note) => note.rows.has(row) || note.cols.has(col));
+  notesAt(/** @type {Position} */ at) {
+    if (this.isPadding(at)) return [];
+    return this.noted.filter((note) => note.lines.some((lines, axis) => lines.has(at[axis])));
   }
 
-  name(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
-    return this.ids ? cellName(this.title, [row, col]) : cellName(this.tensor, this.index(lead, row, col));
+  name(/** @type {number[]} */ lead, /** @type {Position} */ at) {
+    if (!this.ids) return cellName(this.tensor, this.index(lead, at));
+    return cellName(this.title.includes(" ") ? `(${this.title})` : this.title, at);
   }
 
   /** What there is to say about a cell, whatever sum it is in. */
-  describe(/** @type {number[]} */ lead, /** @type {number} */ row, /** @type {number} */ col) {
-    const index = this.index(lead, row, col);
+  describe(/** @type {number[]} */ lead, /** @type {Position} */ at) {
+    const index = this.index(lead, at),
+      value = this.value(lead, at);
     if (!index) return `${this.filler[0].toUpperCase()}${this.filler.slice(1)}.`;
-    const facts = this.notesAt(row, col).map((note) => note.reason);
-    if (this.isPadding(row, col)) facts.push("here the padding holds a copy of it");
+    const facts = this.notesAt(at).map((note) => note.reason);
+    if (this.isPadding(at)) facts.push("here the padding holds a copy of it");
     if (this.ids) facts.push(`it stands for ${cellName(this.tensor, index)}`);
-    return (
-      [`${this.name(lead, row, col)} = ${numberText(this.value(lead, row, col))}`, ...facts].join("; ") + "."
-    );
+    let holds = `= ${numberText(value)}`;
+    if (this.scene.view === "coverage") holds = this.shaded ? `gets ${counted(value, "term")}` : "counts as 1";
+    return `${[`${this.name(lead, at)} ${holds}`, ...facts].join("; ")}.`;
   }
 }

@@ -1,84 +1,82 @@
-// The stamp view's second row: the copy that one cell adds, and the pile up to and including it.
+// What the stamp view adds: the copy that one cell adds, and the pile up to and including it.
 
-import { el, numberText } from "./dom.js";
+import { numberText, product } from "./dom.js";
 import { Grid } from "./grid.js";
-import { Panel } from "./panel.js";
-import { AXES, blocksOf, cellAt, linesThrough } from "./sums.js";
+import { Panel, ravel, unravel } from "./panel.js";
+import { blocksOf, cellAt, countOf, linesThrough } from "./sums.js";
+import { Viewport } from "./viewport.js";
 
 export class Stamps {
   constructor(/** @type {Scene} */ scene, /** @type {Link} */ link, /** @type {Stepper} */ stepper) {
     this.scene = scene;
     this.link = link;
     this.stepper = stepper;
-    this.own = link.operands.findIndex((panel) => panel.side === (link.result.side === "y" ? "w" : "y"));
+    this.own = link.sides.indexOf(link.result.side === "y" ? "w" : "y");
     this.scaler = link.operands[this.own];
-    this.perBlock = this.scaler.shape[2] * this.scaler.shape[3];
-    this.grids = ["this stamp", "the pile so far"].map((title) => new Grid(this.blankPanel(title)));
-    const row = el(
-      "div",
-      { class: "ce-row" },
-      this.grids[0].node,
-      el("span", { class: "ce-sign" }, "→"),
-      this.grids[1].node,
-    );
-    this.node = el("div", { class: "ce-step" }, row, stepper.node);
+    this.perBlock = product(this.scaler.sizes);
+    this.grids = ["this stamp", "the pile so far"].map((title) => {
+      const panel = this.blankPanel(title);
+      return new Grid(panel, new Viewport([panel]));
+    });
+    for (const grid of this.grids) grid.viewport.draw([0, 0, 0]); // so that the sheet knows their sizes
+  }
+
+  /** A step's items with the stamp and the pile before its result. @param {(Grid | string)[]} items */
+  among(items) {
+    return [...items.slice(0, -2), "→", this.grids[0], "→", this.grids[1], "⋯", items.at(-1)];
   }
 
   blankPanel(/** @type {string} */ title) {
-    const {
-        tensor,
-        shape: [, , rows, cols],
-      } = this.link.result,
-      shape = [1, 1, rows, cols];
+    const { tensor, sizes, letters } = this.link.result,
+      shape = [1, 1, ...sizes];
     /** @type {any} A plain array, since a cell that no stamp has reached is undefined. */
-    const blank = { shape, size: shape, start: [0, 0, 0, 0], numbers: Array.from({ length: rows * cols }) };
-    const scene = { ...this.scene, arrays: { blank }, shapes: { [tensor]: [rows, cols] } };
-    return new Panel(scene, { title, tensor, side: "y", values: "blank", notes: [], tiles: [0, 0] });
+    const blank = { shape, size: shape, start: shape.map(() => 0), numbers: Array.from({ length: product(sizes) }) };
+    const scene = { ...this.scene, arrays: { blank }, shapes: { [tensor]: sizes } };
+    return new Panel(scene, { title, tensor, letters, side: "y", values: "blank", notes: [], tiles: [0, 0] });
   }
 
-  /** The planes and the scaling cell of a stamp.
-   * @type {(planes: Planes, stamp: number) => [Planes, number, number]} */
+  /** The planes and the scaling cell of a stamp. @type {(planes: Planes, stamp: number) => [Planes, Position]} */
   locate(planes, stamp) {
-    const cols = this.scaler.shape[3],
-      place = stamp % this.perBlock;
     const block = blocksOf(this.scene, this.link, planes)[Math.floor(stamp / this.perBlock)];
-    return [block, Math.floor(place / cols), place % cols];
+    return [block, unravel(stamp % this.perBlock, this.scaler.sizes)];
+  }
+
+  /** The reverse of `locate`. @param {Planes} planes @param {Position} at */
+  numberOf(planes, at) {
+    const block = blocksOf(this.scene, this.link, planes).findIndex((other) => String(other) === String(planes));
+    return block * this.perBlock + ravel(at, this.scaler.sizes);
   }
 
   /** Add a stamp to a plane, and return the lines that it lands on.
-   * @param {Numbers} plane @param {Planes} planes @param {number} row @param {number} col */
-  press(plane, planes, row, col) {
+   * @param {Numbers} plane @param {Planes} planes @param {Position} at */
+  press(plane, planes, at) {
     const { link, scaler, own } = this,
       copied = link.operands[1 - own],
       lead = copied.lead(planes);
-    const { lines } = linesThrough(link, own, row, col),
-      scale = scaler.value(scaler.lead(planes), row, col);
-    for (let place = 0; place < lines[2].rows.length * lines[2].cols.length; place++) {
-      const [r, c] = cellAt(lines[2], place).map((line, axis) => link.result.source(axis, line));
-      const at = r * link.result.shape[3] + c;
-      plane[at] = (plane[at] ?? 0) + scale * copied.value(lead, ...cellAt(lines[1 - own], place));
+    const { lines } = linesThrough(link, own, at),
+      scale = scaler.value(scaler.lead(planes), at);
+    const targets = lines[2].map((line, axis) => line.map((position) => link.result.source(axis, position)));
+    for (let place = 0; place < countOf(targets); place++) {
+      const flat = ravel(cellAt(targets, place), link.result.sizes);
+      plane[flat] = (plane[flat] ?? 0) + scale * copied.value(lead, cellAt(lines[1 - own], place));
     }
-    return AXES.map((key, axis) => lines[2][key].map((line) => link.result.source(axis, line)));
+    return targets;
   }
 
-  show(/** @type {Planes} */ planes, /** @type {number} */ row, /** @type {number} */ col) {
-    const blocks = blocksOf(this.scene, this.link, planes),
+  show(/** @type {Planes} */ planes, /** @type {Position} */ at) {
+    const stamp = this.numberOf(planes, at),
       { bias } = this.link;
-    const stamp =
-      blocks.findIndex((block) => String(block) === String(planes)) * this.perBlock +
-      row * this.scaler.shape[3] +
-      col;
     const [single, pile] = this.grids.map((grid) => grid.panel.values.numbers.fill(undefined));
-    if (bias) pile.fill(bias.value(bias.lead(planes), 0, 0));
+    if (bias) pile.fill(bias.value(bias.lead(planes), at.map(() => 0)));
     for (let earlier = 0; earlier <= stamp; earlier++) this.press(pile, ...this.locate(planes, earlier));
-    const [rows, cols] = this.press(single, planes, row, col),
+    const lines = this.press(single, planes, at),
       lead = this.scaler.lead(planes);
     for (const grid of this.grids) {
-      grid.draw(planes);
-      grid.light([{ kind: "lit", rows, cols, number: (place) => place }]);
+      grid.viewport.draw(planes);
+      grid.light([{ kind: "lit", lines, number: (place) => place }]);
     }
-    const scale = numberText(this.scaler.value(lead, row, col), 4);
-    const detail = `: scaled by ${this.scaler.name(lead, row, col)} = ${scale}${bias ? "; the pile starts from the bias" : ""}`;
-    this.stepper.show(stamp, blocks.length * this.perBlock, detail);
+    const scale = numberText(this.scaler.value(lead, at), 4);
+    const detail = `: scaled by ${this.scaler.name(lead, at)} = ${scale}${bias ? "; the pile starts from the bias" : ""}`;
+    this.stepper.show(stamp, blocksOf(this.scene, this.link, planes).length * this.perBlock, detail);
   }
 }

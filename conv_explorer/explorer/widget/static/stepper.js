@@ -59,11 +59,11 @@ export class Stepper {
     this.node = el(
       "div",
       { class: "ce-stepper" },
-      jump("|<", "First", () => 0),
-      jump("<", "Previous", () => (this.index ?? this.count) - 1),
+      jump("«", "First", () => 0),
+      jump("‹", "Previous", () => (this.index ?? this.count) - 1),
       this.player.node,
-      jump(">", "Next", () => (this.index ?? -1) + 1),
-      jump(">|", "Last", () => this.count - 1),
+      jump("›", "Next", () => (this.index ?? -1) + 1),
+      jump("»", "Last", () => this.count - 1),
       this.slider,
       this.text,
     );

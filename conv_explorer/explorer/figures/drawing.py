@@ -1,0 +1,249 @@
+"""A selection as a static picture. It reads the selection as `Sheet.follow` in sheet.js does."""
+
+import textwrap
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+
+from .. import text
+from ..case import Case
+from ..selection import Selection, first_cell, require_small, sliced
+from ..sheet import FILLER, Panel, Product, TooLarge, Window
+from ..terms import Index, Planes
+from ..views import is_wired, sheet_of
+from . import inspector, layout
+from .layout import Block
+from .panels import Plane
+from .picture import ALARM, SOFT, Picture, write
+from .trail import Spot, Trail, lead_of, sources_of, stamp_at, stamp_count, stamped, through, twins
+
+INCHES_PER_CELL = 0.36
+NARROWEST, LINE_HEIGHT = 25, 0.55  # in cells
+MOST_LISTED = 36  # terms; a longer sum gets charts
+MOST_TRACED = 100  # cells that are followed one by one from a rearranged copy
+
+
+class Moment(NamedTuple):
+    """One frame: the cell whose sum is shown, the operand's cell whose reach is lit instead, and the step."""
+
+    planes: Planes
+    subject: Spot
+    probe: Spot | None = None
+    term: int | None = None
+    stamp: int | None = None
+
+
+class Drawing:
+    """Draws a sheet, as often as an animation needs it."""
+
+    def __init__(self, case: Case, selection: Selection) -> None:
+        self.view, self.result, self.slice = selection.shown_view, selection.result, ""
+        try:
+            if selection.sliced:
+                require_small(case, self.view)
+            self.sheet = sheet_of(case, selection.view, self.result)
+        except TooLarge:
+            if not selection.sliced:
+                raise
+            case, selection, self.slice = sliced(case, selection)
+            self.sheet = sheet_of(case, self.view, self.result)
+        self.case, self.selection = case, selection
+        self.links: list[Any] = [step.link for step in self.sheet.steps if step.link]
+        self.moment = self._selected()
+
+    def _selected(self) -> Moment:
+        case, selection, final = self.case, self.selection, self.sheet.result
+        at = first_cell(case, self.sheet, selection)[2:] or (0,) * case.rank
+        subject = (None if selection.cell else self._spot(selection.focus, True)) or Spot(final, at)
+        moment = Moment(selection.planes, subject, self._spot(selection.held, False))
+        if self.view != "stamp":
+            is_term = selection.step is not None and selection.step < len(self.trail(moment))
+            return moment._replace(term=selection.step if is_term else None)
+        stamping = self.at_stamp(moment, selection.step or 0)
+        if moment.probe or selection.cell or selection.focus:
+            return stamping._replace(probe=moment.probe)
+        return stamping
+
+    def _spot(self, place: Index | None, is_result: bool) -> Spot | None:
+        """The cell that the browser named, if this sheet has it."""
+        if not place or place[0] >= len(self.sheet.panels):
+            return None
+        panel, at = self.sheet.panels[place[0]], place[1:]
+        if len(at) != panel.values.ndim - 2 or not np.less(at, panel.values.shape[2:]).all():
+            return None
+        spot = Spot(panel, at)
+        return (
+            spot
+            if self.is_cell(spot, self.selection.planes) and (panel.tensor == self.result) == is_result
+            else None
+        )
+
+    def is_cell(self, spot: Spot, planes: Planes) -> bool:
+        return (
+            spot.panel.ids is None
+            or spot.panel.ids[*lead_of(self.case, spot.panel, planes), *spot.at] != FILLER
+        )
+
+    def at_stamp(self, moment: Moment, stamp: int) -> Moment:
+        planes, scaler = stamp_at(self.case, self.links[0], moment.planes, stamp)
+        return moment._replace(planes=planes, probe=scaler, stamp=stamp)
+
+    def trail(self, moment: Moment, link: Window | Product | None = None) -> Trail:
+        """By default that of the link which forms the subject."""
+        link = link or next(
+            (each for each in self.links if each.result is moment.subject.panel), self.links[0]
+        )
+        return Trail(
+            self.case, link, moment.subject, moment.planes, moment.subject.panel is self.sheet.result
+        )
+
+    def figure(self, moment: Moment | None = None) -> Picture:
+        moment, case, sheet = moment or self.moment, self.case, self.sheet
+        trail = self.trail(moment)
+        shown = {panel: Plane(panel, lead_of(case, panel, moment.planes)) for panel in sheet.panels}
+        self._light(shown, moment)
+        grids = self._grids(shown, moment, trail)
+        self.width = max(NARROWEST, *(block.width + 1 for _, block in grids))
+        title = f"{self.result} of {text.title(case)}"
+        blocks = [self._words(title, 12, weight="bold"), self._words(sheet.headline, weight="bold")]
+        blocks.append(self._words(self.slice and f"A slice: {self.slice}."))
+        blocks += [block for caption, grid in grids for block in (self._words(caption), grid)]
+        blocks += [self._words(sheet.steps[1].caption)] if self.view == "duality" else []
+        blocks += self._inspector(moment, trail)
+        blocks += [
+            self._words(line, 8.5, family="monospace", color=SOFT) for line in text.formula(case, self.result)
+        ]
+        page = layout.joined(blocks, down=True)
+        with style.context("default"):
+            figure = Picture(figsize=(self.width * INCHES_PER_CELL, (page.height + 0.6) * INCHES_PER_CELL))
+            figure.set_label(title)
+            axes = figure.add_axes((0, 0, 1, 1))
+            page.draw(axes, 0, 0.2)
+            axes.set(xlim=(0, self.width), ylim=(page.height + 0.6, 0), aspect="auto")
+            axes.set_axis_off()
+        return figure
+
+    def _words(self, words: str, size: float = 9, **look: Any) -> Block:
+        lines = textwrap.wrap(words, int((self.width - 1) / inspector.LETTER_WIDTH * 9 / size))
+        height = LINE_HEIGHT * size / 9
+
+        def draw(axes: Axes, x: float, y: float) -> None:
+            for number, line in enumerate(lines):
+                write(axes, x + self.width / 2, y + 0.2 + (number + 0.5) * height, line, size, **look)
+
+        return Block(self.width, len(lines) * height + 0.2 * bool(lines), draw)
+
+    def _grids(self, shown: dict[Panel, Plane], moment: Moment, trail: Trail) -> list[tuple[str, Block]]:
+        """Each step with its caption."""
+        case, steps = self.case, self.sheet.steps
+        rows = [[shown[item] if isinstance(item, Panel) else item for item in step.items] for step in steps]
+        if self.view == "duality":
+            return [(steps[0].caption, layout.twinned(*rows))]
+        if moment.stamp is not None:
+            return [self._stamps(rows[0], moment, moment.stamp)]
+        grids = []
+        for step, items in zip(steps, rows, strict=True):
+            if isinstance(step.link, Product):
+                grids.append((step.caption, layout.product(items)))
+            elif step.link and is_wired(case, self.view, self.result):
+                grids.append(
+                    (step.caption, layout.wired(items, None if moment.probe else trail, moment.term))
+                )
+            else:
+                grids.append((step.caption, layout.row(items)))
+        return grids
+
+    def _stamps(self, items: list[Plane | str], moment: Moment, stamp: int) -> tuple[str, Block]:
+        """The stamp and the pile stand between the operands and the result."""
+        case, link, planes = self.case, self.links[0], moment.planes
+        panels, cells = stamped(case, link, planes, stamp)
+        single, pile = (Plane(panel, (0, 0)) for panel in panels)
+        single.lit = pile.lit = [(cells, np.arange(len(cells)))]
+        scaler, at = stamp_at(case, link, planes, stamp)[1]
+        index, count = (*lead_of(case, scaler, planes), *at), stamp_count(case, link, planes)
+        caption = f"{self.sheet.steps[0].caption} Stamp {stamp + 1:,} of {count:,} is scaled by "
+        caption += f"{text.cell_name(scaler.tensor, index)} = {text.number(scaler.values[index], 4)}."
+        return caption, layout.row([*items[:-2], "→", single, "→", pile, "⋯", items[-1]])
+
+    def _light(self, shown: dict[Panel, Plane], moment: Moment) -> None:
+        case, planes, spot = self.case, moment.planes, moment.probe or moment.subject
+        for panel, plane in shown.items():
+            plane.outlined += map(tuple, twins(case, spot, panel, planes)[:MOST_TRACED])
+        for link in self.links:
+            (self._light_reach if moment.probe else self._light_sum)(shown, moment, link)
+        # What is lit in a rearranged copy lights up in the tensor that it was made from too.
+        linked = [panel for link in self.links for panel in link.operands]
+        origins = [panel for panel in shown if panel.ids is None and panel not in linked]
+        for copy in (panel for panel in linked if panel.ids is not None and not panel.frames):
+            for cells, terms in shown[copy].lit:
+                for at, term in zip(cells[:MOST_TRACED], terms, strict=False):
+                    for origin in origins:
+                        found = twins(case, Spot(copy, tuple(at)), origin, planes)
+                        shown[origin].lit.append((found, np.full(len(found), term)))
+
+    def _light_sum(self, shown: dict[Panel, Plane], moment: Moment, link: Window | Product) -> None:
+        trail, term = self.trail(moment, link), moment.term
+        terms = trail.first + np.arange(trail.per_block)
+        is_due = terms <= (len(trail) if term is None else term)
+        if trail.is_fold:
+            shown[link.result].outlined.clear()
+            for place, at in enumerate(trail.cells[0][is_due][:MOST_TRACED]):
+                for panel, cells in zip(
+                    link.operands, through(self.case, link, 2, tuple(at), moment.planes), strict=False
+                ):
+                    shown[panel].lit.append((cells, np.full(len(cells), place)))
+        for panel, cells in zip(trail.operands, trail.cells, strict=True):
+            shown[panel].lit += [
+                (found[is_due], terms[is_due]) for found in (cells, np.transpose(sources_of(panel, cells)))
+            ]
+            shown[panel].outlined += map(tuple, cells[terms == term])
+        if trail.bias and term in (None, len(trail) - 1):
+            shown[trail.bias].lit.append((np.zeros((1, self.case.rank), int), np.array([len(trail) - 1])))
+
+    def _light_reach(self, shown: dict[Panel, Plane], moment: Moment, link: Window | Product) -> None:
+        assert moment.probe is not None
+        panels, count = [*link.operands, link.result], 0
+        if moment.probe.panel is link.bias:
+            every = np.argwhere(np.ones(link.result.values.shape[2:]))
+            shown[link.result].lit.append((every, np.zeros(len(every))))
+        for own, operand in enumerate(link.operands):
+            for at in twins(self.case, moment.probe, operand, moment.planes)[:MOST_TRACED]:
+                met = through(self.case, link, own, tuple(at), moment.planes)
+                for panel, cells in zip(panels, met, strict=True):
+                    if panel is not operand:
+                        shown[panel].lit.append(
+                            (np.transpose(sources_of(panel, cells)), count + np.arange(len(cells)))
+                        )
+                count += len(met[0])
+
+    def _inspector(self, moment: Moment, trail: Trail) -> list[Block]:
+        case, sheet, (panel, at) = self.case, self.sheet, moment.subject
+        index, running = (*lead_of(case, panel, moment.planes), *at), trail.running()
+        flat = np.ravel_multi_index(index, panel.values.shape) if panel.ids is None else panel.ids[index]
+        cell = tuple(map(int, np.unravel_index(flat, case.shape(self.result))))
+        name = (
+            text.cell_name(self.result, cell) if panel.ids is None else text.cell_name(f"({panel.title})", at)
+        )
+        blocks = [
+            self._words(f"{name} has {len(trail):,} term{'' if len(trail) == 1 else 's'}", weight="bold")
+        ]
+        if len(trail) <= MOST_LISTED:
+            blocks.append(inspector.chips(trail, moment.term, self.width))
+        elif panel is sheet.result:
+            terms = (case.counting() if panel.shaded else case).sum(self.result, cell)
+            blocks.append(
+                inspector.charts(
+                    terms, text.summed_letter(case, self.result), running, moment.term, self.width
+                )
+            )
+        blocks.append(
+            inspector.numbers(sheet, index if panel is sheet.result else None, running, moment.term)
+        )
+        return [
+            *blocks,
+            self._words(
+                sheet.verdict, 8.5, color=SOFT if sheet.comparison and sheet.comparison.ok else ALARM
+            ),
+        ]

@@ -1,0 +1,124 @@
+"""Below a figure's grids: the terms of its cell, or charts of them, and the three numbers."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ..case import MISMATCH, UNDECIDED
+from ..digest import digest
+from ..sheet import Sheet
+from ..terms import Index, Sum
+from ..text import number
+from .layout import Block
+from .picture import ACCENT, ALARM, INK, SOFT, heat_image, pair_colour, write
+from .trail import Trail
+
+LETTER_WIDTH = 0.21  # of the 9-point monospaced font, in cells
+
+
+def _label(*factors: float) -> str:
+    return "×".join(f"({number(value, 3)})" if value < 0 else number(value, 3) for value in factors)
+
+
+def chips(trail: Trail, term: int | None, width: float) -> Block:
+    """Every term. Those after `term` are grey."""
+    labels = [*map(_label, *trail.factors()), *map(_label, trail.added())]
+    widths = [(len(label) + 3.5) * LETTER_WIDTH for label in labels]
+    lines: list[list[int]] = [[]]
+    for at, needed in enumerate(widths):
+        if sum(widths[n] for n in lines[-1]) + needed > width - 1:
+            lines.append([])
+        lines[-1].append(at)
+
+    def draw(axes: Axes, left: float, y: float) -> None:
+        for line in lines:
+            x, y = left + (width - sum(widths[n] for n in line)) / 2, y + 0.85
+            for at in line:
+                face = pair_colour(at) if term is None or at <= term else "#f2f2f2"
+                box = {
+                    "facecolor": face,
+                    "boxstyle": "round,pad=0.25",
+                    "edgecolor": INK if at == term else "none",
+                }
+                write(axes, x + widths[at] / 2, y - 0.3, labels[at], 9, family="monospace", bbox=box)
+                write(axes, x, y - 0.3, "+" if at else "", 9)
+                x += widths[at]
+
+    return Block(width, 0.85 * len(lines), draw)
+
+
+def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Block:
+    """For a sum of too many terms to list. `letter` is that of its blocks."""
+
+    def draw(axes: Axes, left: float, y: float) -> None:
+        found, share = digest(terms), (width - 2) / 3
+        titles = ["contribution by position", f"subtotal by {letter}", "running sum"]
+        boxes = [(left + 1 + column * share + 1.5, y + 0.9, share - 2, 3.4) for column in range(3)]
+        plots = [axes.inset_axes(box, transform=axes.transData) for box in boxes]
+        image, key = heat_image(found.contributions)
+        plots[0].imshow(image, interpolation="nearest", aspect="auto" if len(image) == 1 else None)
+        plots[0].set(xticks=[], yticks=[])
+        plots[0].set_xlabel(key, size=7.5, color=SOFT)
+        steps = np.linspace(0, len(running) - 1, min(len(running), 200)).astype(int)
+        subtotals, curve = (np.where(np.isfinite(v), v, np.nan) for v in (found.subtotals, running[steps]))
+        if len(subtotals) > 1:
+            plots[1].stairs(subtotals, np.arange(len(subtotals) + 1) - 0.5, fill=True, color=ACCENT)
+            plots[1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        else:
+            titles[1] = "largest terms"
+            plots[1].set_axis_off()
+            lines = (
+                f"{_label(*(f.value for f in t.factors))} = {number(t.product, 3)}"
+                for t in found.largest.values()
+            )
+            write(plots[1], 0.5, 0.5, "\n".join(lines), 8, linespacing=1.7)
+        plots[2].plot(steps, curve, color=ACCENT)
+        if term is not None:
+            plots[2].axvline(term + 1, color=INK, linewidth=1)
+        for plot, title in zip(plots, titles, strict=True):
+            plot.set_title(title, size=9)
+            plot.tick_params(labelsize=7)
+
+    return Block(width, 5.1, draw)
+
+
+def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | None) -> Block:
+    """`index` is the cell's in the sheet's result. A cell on the way to it has only its sum."""
+    total, is_partial = running.item(-1), term is not None and term < len(running) - 2
+    shown = (
+        {"running sum": running.item(term + 1)}
+        if term is not None and is_partial
+        else {sheet.labels[0]: total}
+    )
+    verdict, colour = "", SOFT
+    if index is not None:
+        verdict, colour, expected = f"✗ {sheet.source} gave no result", ALARM, sheet.expected[index]
+        if sheet.comparison:
+            shown[sheet.source] = sheet.result.values[index]
+            mark = sheet.comparison.marks.reshape(sheet.expected.shape)[index]
+            agrees = np.isclose(total, expected, 0, sheet.comparison.limit, equal_nan=True)
+            if mark == UNDECIDED or (mark != MISMATCH and not agrees and np.isnan(expected)):
+                verdict, colour = "undecided", SOFT
+            elif not agrees or mark == MISMATCH:
+                verdict = "✗ mismatch"
+            else:
+                verdict, colour = (
+                    ("your code is\nnot judged here", SOFT) if sheet.unjudged else ("✓ match", ACCENT)
+                )
+        shown[sheet.labels[1]] = expected
+
+    def draw(axes: Axes, x: float, y: float) -> None:
+        for column, (label, value) in enumerate(shown.items()):
+            write(axes, x + 5 * column + 2.5, y + 0.6, label, 9, color=SOFT)
+            write(axes, x + 5 * column + 2.5, y + 1.3, number(value), 13, weight="bold")
+        write(
+            axes,
+            x + 5 * len(shown) + 2.5,
+            y + 1.3,
+            "" if is_partial else verdict,
+            11,
+            color=colour,
+            weight="bold",
+        )
+
+    return Block(5 * (len(shown) + bool(verdict)), 2, draw)

@@ -1,0 +1,28 @@
+// The formula and the key to its letters. Pointing at a letter, here or on a grid, lights it everywhere.
+
+import { el } from "./dom.js";
+
+const letter = (/** @type {string} */ name) => el("var", { "data-letter": name }, name);
+
+export function formulaOf(/** @type {Scene} */ { formula, key }) {
+  const known = new Set(key.flatMap(([letters]) => letters));
+  const marked = (/** @type {string} */ text) => text.split(/([a-z_]+)/).map((word) => (known.has(word) ? letter(word) : word));
+  const meaning = (/** @type {[string[], string]} */ [letters, words]) => el("span", {}, letters.map(letter), words);
+  return [
+    formula.filter(Boolean).map((line) => el("p", { class: "ce-sum" }, marked(line))),
+    el("p", { class: "ce-letters" }, key.map(meaning)),
+  ];
+}
+
+export function lightLettersIn(/** @type {HTMLElement} */ root) {
+  /** @type {Element[]} */
+  let lit = [];
+  const light = (/** @type {MouseEvent} */ event) => {
+    const name = /** @type {Element} */ (event.target).closest("[data-letter]")?.getAttribute("data-letter");
+    for (const node of lit) node.removeAttribute("data-named");
+    lit = name ? [...root.querySelectorAll(`[data-letter="${CSS.escape(name)}"]`)] : [];
+    for (const node of lit) node.setAttribute("data-named", "");
+  };
+  root.addEventListener("mouseover", light);
+  root.addEventListener("mouseleave", light);
+}

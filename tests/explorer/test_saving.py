@@ -1,0 +1,133 @@
+"""A saved file shows what the explorer shows."""
+
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+from matplotlib.patches import PathPatch
+from PIL import Image
+
+import conv_explorer as ce
+from conv_explorer.explorer.figures.animation import moments
+from conv_explorer.explorer.figures.drawing import Drawing
+from conv_explorer.explorer.figures.trail import stamp_count, stamped
+from conv_explorer.explorer.views import VIEWS
+from conv_explorer.geometry.tables import OPERATORS, RESULTS
+
+
+def cases_of(page):
+    stored = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["cases"]
+    return {
+        key: json.loads(gzip.decompress(base64.b64decode(case["zipped"]))) if "zipped" in case else case
+        for key, case in stored.items()
+    }
+
+
+def drawing_of(explorer, **selected):
+    """After the browser has selected this."""
+    explorer.set_state({"selection": explorer.selection | selected})
+    return Drawing(explorer._exhibit.case, explorer._selection)
+
+
+def words(drawing):
+    return " ".join(text.get_text() for text in drawing.figure().axes[0].texts)
+
+
+def test_a_picture_has_the_planes_the_pin_the_step_and_the_edits(tmp_path):
+    explorer = ce.explore(batch=2, backend="reference")
+    explorer._do_edit("input", [1, 0, 0, 1], "123")
+    drawing = drawing_of(explorer, cell=[0, 0, 0, 1], planes=[1, 0, 0], step=9)
+    running = sum(term.product for term in explorer.story.terms("grad_weight", (0, 0, 0, 1))[:10])
+    for part in ("input[1,0]", "grad_weight[0,0,0,1] has 18", "123×", f"running sum {running:g}"):
+        assert part in words(drawing)
+    drawing.figure().savefig(tmp_path / "expected.png", dpi=150)
+    assert np.array_equal(
+        Image.open(explorer.save(tmp_path / "a.png")), Image.open(tmp_path / "expected.png")
+    )
+
+
+def test_a_picture_explains_the_cell_that_the_pointer_rested_on():
+    explorer = ce.explore(backend="reference")
+    assert "grad_weight[0,0,2,0] has" in words(drawing_of(explorer, focus=[2, 2, 0]))
+    assert "grad_weight[0,0,1,1] has" in words(drawing_of(explorer, focus=[2, 9, 9]))
+
+
+@pytest.mark.parametrize("op", OPERATORS)
+def test_in_every_view_a_figures_terms_add_up_to_the_cell_and_its_stamps_to_the_plane(op):
+    settings = {"stride": 2, "padding": 1, "batch": 2, "groups": 2, "out_channels": 4, "bias": True}
+    settings |= {} if "transpose" in op else {"padding_mode": "reflect"}
+    explorer = ce.explore(op=op, input_size=3, kernel_size=2, backend="reference", **settings)
+    case = explorer._exhibit.case
+    for result in RESULTS[:3]:
+        for view in VIEWS.keys() - {"coverage"}:
+            explorer.result, explorer.view = result, view
+            explorer.cell = cell = (1, 0, *[1] * case.rank)
+            drawing = drawing_of(explorer)
+            assert drawing.trail(drawing.moment).running()[-1] == case.autograd(result)[cell], (view, result)
+            if view == "stamp":
+                where = case, drawing.links[0], drawing.moment.planes
+                (_, pile), _ = stamped(*where, stamp_count(*where) - 1)
+                assert np.array_equal(pile.values[0, 0], case.autograd(result)[1, 0])
+
+
+def test_a_gif_steps_through_what_the_player_does(tmp_path):
+    explorer = ce.explore(
+        op="conv_transpose1d", input_size=3, result="output", view="stamp", backend="reference"
+    )
+    assert [moment.stamp for moment in moments(drawing_of(explorer))] == [0, 1, 2]
+    assert "the pile so far" in words(drawing_of(explorer))
+    assert Image.open(explorer.save(tmp_path / "a.gif")).n_frames == 3
+    explorer.view = "terms"
+    assert [moment.subject.at for moment in moments(drawing_of(explorer))] == [(at,) for at in range(5)]
+    assert [moment.term for moment in moments(drawing_of(explorer, step=1))] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("op", "view", "count"), [("conv2d", "duality", 3), ("conv1d", "terms", 10)])
+def test_figures_have_their_lines(op, view, count):
+    figure = ce.explore(op=op, backend="reference").story.figure(view=view)
+    assert sum(isinstance(artist, PathPatch) for artist in figure.axes[0].get_children()) == count
+
+
+def test_a_page_holds_every_combination_and_says_why_one_is_impossible(tmp_path):
+    explorer = ce.explore(op="conv1d", backend="reference")
+    path = explorer.save(tmp_path / "a.html", vary={"kernel_size": [2, 9], "padding": range(2)})
+    cases = cases_of(path.read_text("utf-8"))
+    assert "spans 9 cells" in cases.pop("1,0")["refusal"]
+    sizes = {key: case["scenes"]["terms output"]["shapes"]["output"][2] for key, case in cases.items()}
+    assert sizes == {"0,0": 6, "0,1": 8, "1,1": 1}
+
+
+@pytest.mark.full
+def test_fifty_small_cases_are_under_2_mb(tmp_path):
+    vary = {
+        "stride": [1, 2, 3],
+        "padding": [0, 1, 2],
+        "op": ["conv2d", "conv_transpose2d"],
+        "dilation": [1, 2],
+    }
+    explorer = ce.explore(input_size=6, backend="reference")
+    path = explorer.save(tmp_path / "a.html", vary=vary | {"bias": [False, True]})
+    assert sum("scenes" in case for case in cases_of(path.read_text("utf-8")).values()) >= 50
+    assert path.stat().st_size < 2_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "vary", "error", "message"),
+    [
+        ("a.png", {"stride": [1]}, ValueError, "only an .html"),
+        ("a.html", {"strides": [1]}, ValueError, "a key of vary must be one of"),
+        ("a.html", {"stride": 2}, TypeError, "a list of values"),
+        ("a.html", {"op": "conv1d"}, TypeError, "a list of values"),
+        ("a.html", {"stride": []}, ValueError, "no values"),
+        ("a.html", {"stride": [1, 0]}, RuntimeError, "at least 1"),
+        ("a.html", {"kernel_size": [8, 9]}, ValueError, "none of the cases.*spans 8"),
+        ("a.html", ["stride"], TypeError, "must be a dict"),
+    ],
+)
+def test_a_bad_vary_is_named_and_writes_nothing(name, vary, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        ce.explore(backend="reference").save(tmp_path / name, vary=vary)
+    assert not list(tmp_path.iterdir())
