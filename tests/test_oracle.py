@@ -31,15 +31,15 @@ def test_check_and_the_explorer_agree_on_either_side_of_the_tolerance(name, shar
     torch.manual_seed(0)
     x, w = (torch.randn(size).to(dtype) for size in SIZES.values())
     explorer = ce.explore(x, w, candidate=candidate, result="output")
-    assert explorer._grids.scene["ok"] == ce.check(candidate, settings=SIZES).ok == (share < 1)
-    assert "nothing to compare" not in explorer._grids.scene["verdict"]
+    assert explorer.scene["ok"] == ce.check(candidate, settings=SIZES).ok == (share < 1)
+    assert "nothing to compare" not in explorer.scene["verdict"]
 
 
 @pytest.mark.parametrize("factor", [1e-7, 1e-4])
 def test_a_report_and_its_explorer_mark_the_same_cells(factor):
     report = ce.check(off_by(factor, torch.float64 if factor < 1e-6 else torch.float32), settings=SIZES)
     wrong = report._findings.summaries["output"].example.wrong_cells("output")
-    assert report.explore()._grids.scene["wrong"] == torch.tensor(wrong).nonzero().tolist() != []
+    assert report.explore().scene["wrong"] == torch.tensor(wrong).nonzero().tolist() != []
 
 
 def test_every_report_gives_json():

@@ -59,8 +59,8 @@ def title(case: Case) -> str:
 def letters_of(case: Case, side: str) -> tuple[str, ...]:
     """The letter of each axis of a side. For the reader they follow the tensors, whichever side those are on:
     the input is always `[n,c,ih,iw]`, and the output `[n,m,oh,ow]`."""
-    x, y = ("mo", "ci") if is_transposed(case.op) else ("ci", "mo")
-    first, second, position = {"x": "n" + x, "y": "n" + y, "w": y[0] + x[0] + "k"}[side]
+    x, y = [("c", "i"), ("m", "o")][:: -1 if is_transposed(case.op) else 1]
+    first, second, position = {"x": ("n", *x), "y": ("n", *y), "w": (y[0], x[0], "k")}[side]
     return first, second, *(position + axis for axis in "dhw"[-case.rank :])
 
 
@@ -110,8 +110,8 @@ def formula(case: Case, result: str) -> tuple[str, str]:
     letters = {side: list(letters_of(case, side)) for side in "xyw"}
     if result == "grad_bias":
         n, channel, *position = letters[roles.side]
-        over, cell = ",".join([n, *position]), ",".join(letters[roles.side])
-        return f"grad_bias[{channel}] = Σ over {over} of grad_output[{cell}]", ""
+        summed, cell = ",".join([n, *position]), ",".join(letters[roles.side])
+        return f"grad_bias[{channel}] = Σ over {summed} of grad_output[{cell}]", ""
     (m, c, *taps), positions = letters["w"], letters["y"][2:]
     over = {"gather": [c, *taps], "scatter": [m, *positions, *taps], "correlate": ["n", *positions]}[
         roles.primitive

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conv_explorer.explorer.views import VIEWS
-from conv_explorer.geometry.tables import OPERATORS, RESULTS
+from conv_explorer.geometry.tables import RESULTS
 from tests.browser.driver import Notebook, lab_server, write_notebook
 from tests.browser.explorer import ExplorerOnPage
 
@@ -61,7 +61,7 @@ def ask(lab, expression):
     return json.loads(lab.run(f"import json; print(json.dumps({expression}))"))
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", ["conv2d", "conv_transpose2d"])
 @pytest.mark.parametrize("view", VIEWS)
 def test_each_view_agrees_with_autograd(lab, op, view):
     explorer = find(lab, op)

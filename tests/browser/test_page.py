@@ -10,7 +10,7 @@ import conv_explorer as ce
 from conv_explorer.explorer.digest import digest
 from conv_explorer.explorer.views import VIEWS
 from conv_explorer.geometry import resolve
-from conv_explorer.geometry.tables import OPERATORS, RESULTS
+from conv_explorer.geometry.tables import RESULTS, rank_of
 from conv_explorer.operators.host import Host
 from tests.browser.driver import new_page
 from tests.browser.explorer import ExplorerOnPage
@@ -99,18 +99,29 @@ def test_an_operand_lights_exactly_the_cells_whose_terms_hold_it(opened, setting
             assert set(explorer.area.evaluate(POINT_AT, list(operand))[0]) == cells
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize(
+    "op",
+    [
+        "conv2d",
+        "conv_transpose1d",
+        *(
+            pytest.param(op, marks=pytest.mark.full)
+            for op in ("conv_transpose2d", "conv1d", "conv3d", "conv_transpose3d")
+        ),
+    ],
+)
 def test_every_view_of_every_result_works_without_a_kernel(opened, op):
-    settings = {"stride": 2, "padding": 1, "dilation": (1, 2), "groups": 2, "bias": True}
+    settings = {"stride": 2, "padding": 1, "dilation": (1, 1, 2)[-rank_of(op) :], "groups": 2, "bias": True}
+    cell = (0, 0, *[1] * rank_of(op))
     story = example(op=op, input_size=3, kernel_size=2, batch=2, in_channels=2, out_channels=4, **settings)
     explorer = opened(story)
     for view in VIEWS:
         for result in RESULTS[:3]:
             explorer.open(view=view, result=result)
-            explorer.cell(result, (0, 0, 1, 1)).hover()
+            explorer.cell(result, cell).hover()
             is_count = view == "coverage"
-            products = [term for term in story.terms(result, (0, 0, 1, 1)) if len(term.factors) == 2]
-            expected = len(products) if is_count else story.value(result)[0, 0, 1, 1]
+            products = [term for term in story.terms(result, cell) if len(term.factors) == 2]
+            expected = len(products) if is_count else story.value(result)[cell]
             assert list(explorer.numbers().values()) == [expected] * 3, (view, result)
 
 

@@ -59,7 +59,7 @@ def by_formula(story, result):
     arrays = {name: story.value(name) for name in ("input", "weight", "grad_output")}
     total = np.zeros(story.value(result).shape)
     letters = sorted(set(re.findall(r"[a-z]+", f"{cell},{over}")))
-    tests = re.findall(r"(\w+) = (\S+(?: // \d+)?)", conditions)
+    tests = re.findall(r"(\w+) = ([^\s;]+(?: // \d+)?)", conditions)
     within = re.search(r"(\w) counts within", conditions)
     for values in itertools.product(range(4), repeat=len(letters)):
         scope = dict(zip(letters, values, strict=True))

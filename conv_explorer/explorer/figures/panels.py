@@ -11,7 +11,7 @@ from matplotlib.patches import Rectangle
 
 from ..case import MISMATCH
 from ..sheet import FILLER, Panel
-from ..terms import Index, picked
+from ..terms import Border, Index, picked
 from ..text import cell_text
 from .picture import ALARM, INK, LINE, SOFT, heat_image, pair_colour, write
 
@@ -29,7 +29,7 @@ class Plane:
 
     def __init__(self, panel: Panel, lead: Index) -> None:
         self.panel, self.lead, self.sizes = panel, lead, panel.values.shape[2:]
-        frames: Any = panel.frames or [(0, np.arange(size)) for size in self.sizes]
+        frames = panel.frames or [Border(0, np.arange(size)) for size in self.sizes]
         self.before, lines = zip(*frames, strict=True)
         shape = (1, 1, *map(len, lines))[-3:]
         self.values = picked(panel.values[lead], lines, 0).reshape(shape)

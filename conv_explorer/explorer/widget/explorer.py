@@ -247,7 +247,7 @@ class Explorer(anywidget.AnyWidget):
             self.selection = self._selection_json()
             return
         with self._reporting():
-            spots = {name: sent[name] and tuple(sent[name]) for name in ("focus", "held")}
+            spots: Json = {name: sent[name] and tuple(sent[name]) for name in ("focus", "held")}
             selection = self._selection._replace(planes=Planes(*sent["planes"]), step=sent["step"], **spots)
             if (sent["cell"] and tuple(sent["cell"])) != selection.cell:
                 selection = selection.pinned(self._exhibit.case, sent["cell"])
@@ -255,7 +255,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _on_message(self, _: Any, message: Json, buffers: Any = None) -> None:
         """`{do: "name", ...}` calls `_do_name(...)`, which returns the answer. Its "content" is binary."""
-        arguments, answer = dict(message), {}
+        arguments, answer = dict(message), Json()
         number = arguments.pop("id", None)
         with self._reporting():
             answer = getattr(self, f"_do_{arguments.pop('do')}")(**arguments) or {}
