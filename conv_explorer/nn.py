@@ -13,6 +13,7 @@ from torch.nn.utils import parametrize
 from .autograd.rules import FORMAT, Rules, check_format, check_rules
 from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from .geometry.tables import RANKS
+from .operators.calls import hand_over, stand_ins
 from .operators.tasks import parse_options
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "convert"]
@@ -83,9 +84,6 @@ class _Conv(_Layer):
 
 
 class _ConvTranspose(_Layer):
-    kernel_size: tuple[int, ...]
-    _output_padding: Any
-
     def __init__(
         self,
         in_channels: int,
@@ -116,17 +114,21 @@ class _ConvTranspose(_Layer):
             )
         extra: Any = self.output_padding
         if output_size is not None:
-            known: Any = (
-                output_size,
-                self.stride,
-                self.padding,
-                self.kernel_size,
-                len(self.kernel_size),
-                self.dilation,
+            extra = _output_padding(
+                input, output_size, self.stride, self.padding, self.kernel_size, self.dilation
             )
-            extra = tuple(self._output_padding(input, *known))
         settings = self.stride, self.padding, extra, self.groups, self.dilation
         return self._run(input, self.weight, self.bias, *settings)
+
+
+def _output_padding(input: Any, size: Any, stride: Any, padding: Any, kernel: Any, dilation: Any) -> Any:
+    """The one that gives this output size. Pickled fx graphs name this function: keep it."""
+    if stand_ins(input):
+        return hand_over(_output_padding, input, size, stride, padding, kernel, dilation)
+    torchs: Any = (
+        torch.nn.ConvTranspose2d._output_padding
+    )  # it serves every rank, and reads nothing of a layer
+    return tuple(torchs(None, input, size, stride, padding, kernel, len(kernel), dilation))
 
 
 class Conv2d(_Conv, torch.nn.Conv2d):

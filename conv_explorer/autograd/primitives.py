@@ -15,6 +15,7 @@ from torch import Tensor
 from ..geometry import Axis, Geometry, dense_strides
 from ..geometry.tables import DERIVATIVES, PRIMITIVES
 from ..operators import private
+from ..operators.host import check_fit
 from ..operators.tasks import Options, Task
 from ..operators.tensors import UNRECORDED
 from . import aten, batching
@@ -155,18 +156,8 @@ def _task(
 
 @private.never_compiled
 def _kernel(name: str, first: Tensor, second: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """A recorded graph can be run on other tensors than it was made for, and kernels check nothing."""
     task = _task(name, *settings)
-    operands = [first, second] if bias is None else [first, second, bias]
-    if not (
-        task.geometry.fits(name, first.shape, second.shape)
-        and (bias is None or bias.shape == task.geometry.result_shape(name, first.shape, second.shape)[1:2])
-        and len({(operand.dtype, operand.device) for operand in operands}) == 1
-    ):
-        found = ", ".join(
-            f"{tuple(operand.shape)} {operand.dtype} on {operand.device}" for operand in operands
-        )
-        raise RuntimeError(f"this {name} was recorded for other operands than {found}: {task.geometry}")
+    check_fit(task, first, second, bias)
     return UNRECORDED.run(first, second, bias, task)
 
 

@@ -62,7 +62,8 @@ class Host(ABC):
         self, first: Array, second: Array, bias: Array, task: Task, later: list[Any] | None = None
     ) -> Array:
         """The kernel itself. With `later`, a CPU program is not run, but listed there with its addresses."""
-        if task.options.backend in TUNED_BACKENDS and self.is_cpu(first):
+        on_cpu = self.is_cpu(first) and self.is_cpu(second)
+        if task.options.backend in TUNED_BACKENDS and on_cpu and first.dtype == second.dtype:
             strides, address, threads = self.strides, self.address, self.threads()
             arrangements = (first.shape, strides(first)), (second.shape, strides(second))
             bias_stride = None if bias is None else strides(bias)[0]
@@ -82,11 +83,12 @@ class Host(ABC):
                 else:
                     later.append((prepared.program, (a, b, c, address(out))))
                 return out
+        check_fit(task, first, second, bias)
         if first.dtype in self.half_types:
             return self.cast(self._run_on_copies(self.float32, first, second, bias, task), first.dtype)
         primitive, geometry, (backend, algorithm), channels_last = task
         shape = geometry.result_shape(primitive, first.shape, second.shape)
-        check_size(shape, first.dtype.itemsize, self.is_cpu(first))
+        check_size(shape, first.dtype.itemsize, on_cpu)
         out = self.new(first, shape, dense_strides(shape, channels_last))
         if 0 in first.shape:
             return self.zeroed(out)
@@ -182,7 +184,7 @@ def prepare(
 ) -> Prepared | None:
     """The one way to a CPU program, for a call and for `plan`. None where there is no program."""
     item = TUNED_ITEMS.get(dtype_name(dtype))
-    if item is None or 0 in first[0]:
+    if item is None or 0 in first[0] or not task.geometry.fits(task.primitive, first[0], second[0]):
         return None
     primitive, geometry, (_, algorithm), channels_last = task
     shapes, unit, cpu = (tuple(first[0]), tuple(second[0])), 1 if in_bytes else item, load("kernels.cpu")
@@ -198,6 +200,25 @@ def prepare(
         primitive, dtype_name(dtype), shapes, steps, geometry, bias_step, algorithm, threads
     )
     return program and Prepared(program, shape, strides, cpu.run_one)
+
+
+def check_fit(task: Task, first: Array, second: Array, bias: Array) -> None:
+    """Kernels check nothing, and a graph or a backward can meet other operands than it was recorded for."""
+    (primitive, geometry, *_), operands = task, [first, second] if bias is None else [first, second, bias]
+    kinds = [(operand.dtype, getattr(operand, "device", "its device")) for operand in operands]
+    if not (
+        geometry.fits(primitive, first.shape, second.shape)
+        and (bias is None or bias.shape == geometry.result_shape(primitive, first.shape, second.shape)[1:2])
+        and len(set(kinds)) == 1
+    ):
+        found = ", ".join(
+            f"{tuple(a.shape)} {dtype} on {device}"
+            for a, (dtype, device) in zip(operands, kinds, strict=True)
+        )
+        raise RuntimeError(
+            f"this {primitive} was recorded for other operands than {found}: {geometry}. Was a tensor "
+            "resized, cast or moved since then?"
+        )
 
 
 def cpu_kernels(backend: str, tuned: bool) -> Any:

@@ -1,11 +1,14 @@
 """What the CPU planner chooses for a layer, and why."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..geometry import dense_strides, is_channels_last, resolve
 from ..geometry.settings import integer
 from ..geometry.tables import OPERATORS
+from ..output.markup import tag
+from ..output.report import Block, Custom, Report
 from .arrays import ARRAYS
 from .calls import host_of
 from .host import prepare
@@ -26,10 +29,13 @@ class Pass:
     rejected: dict[str, float]
 
 
-class Plan(dict[str, Pass]):
+class Plan(Report, dict[str, Pass]):
     """A `Pass` for each of "output", "grad_input" and "grad_weight"."""
 
-    def __repr__(self) -> str:
+    def _data(self) -> dict[str, Any]:
+        return {result: asdict(chosen) for result, chosen in self.items()}
+
+    def _blocks(self) -> Iterator[Block]:
         lines = []
         for result, chosen in self.items():
             lines += [f"{result} = {chosen.primitive}: {chosen.algorithm}", f"    {chosen.details}"]
@@ -37,7 +43,7 @@ class Plan(dict[str, Pass]):
                 f"    not {name}: estimated {ratio:.2f} times as long"
                 for name, ratio in chosen.rejected.items()
             ]
-        return "\n".join(lines)
+        yield Custom(lambda: "\n".join(lines), lambda: tag("pre", "\n".join(lines)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))

@@ -71,3 +71,20 @@ def test_a_mask_is_not_dropped_in_silence():
     with pytest.raises(TypeError, match=r"input\.filled"):
         ce.conv2d(x, W.numpy())
     np.testing.assert_array_equal(ce.conv2d(np.ma.array(x.data), W.numpy()), ce.conv2d(x.data, W.numpy()))
+
+
+class Up(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = ce.nn.ConvTranspose2d(2, 2, 3, 2)
+
+    def forward(self, x, skip):
+        return self.up(x, output_size=skip.size())
+
+
+def test_fx_traces_an_output_size_that_comes_from_another_tensor():
+    model = Up()
+    traced = pickle.loads(pickle.dumps(symbolic_trace(model)))
+    for skip in (torch.empty(1, 2, 11, 10), torch.empty(1, 2, 12, 9)):
+        assert traced(X, skip).shape == skip.shape
+        torch.testing.assert_close(traced(X, skip), model(X, skip))

@@ -161,3 +161,14 @@ def test_the_limit_of_a_container_counts(tmp_path, monkeypatch, zeros):
     )
     with pytest.raises(MemoryError, match=r"may use 0\.2 GiB"):
         ce.conv2d(zeros((1, 1, 1)), zeros((1, 1, 1, 1)), padding=5000)
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "reference"}, {"rules": ce.recipes.clipped_gradients()}])
+@pytest.mark.parametrize("change", [torch.Tensor.bfloat16, torch.Tensor.double, lambda w: w[:2].clone()])
+def test_a_weight_that_was_replaced_since_the_forward_stops_the_backward(change, options):
+    """As `Module.to` replaces it, unseen by torch's count of versions."""
+    layer = ce.nn.Conv2d(4, 4, 3, **options).requires_grad_(False)
+    output = layer(torch.ones(2, 4, 6, 6, requires_grad=True))
+    layer.weight.data = change(layer.weight.data)
+    with pytest.raises(RuntimeError, match="resized, cast or moved"):
+        output.sum().backward()

@@ -59,7 +59,7 @@ def test_a_plan_says_why_the_others_lost():
     plan = ce.plan(torch.empty(8, 128, 28, 28), torch.empty(128, 128, 3, 3), algorithm="fastest", threads=2)
     assert plan["output"].rejected["direct"] > 1.5
     assert plan["output"].threads == 2
-    assert "not direct: estimated" in repr(plan)
+    assert "not direct: estimated" in repr(plan) and plan.to_dict()["output"]["threads"] == 2
 
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
