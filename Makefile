@@ -17,7 +17,7 @@ test: env
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-full: env
-	"$(BIN)/python" -m pip install --quiet --editable ".[tvm]"
+	"$(BIN)/python" -m pip install --quiet --editable ".[tvm,zoo]"
 	"$(BIN)/python" -m pytest -m "" $(ARGS)
 
 # "Global" means in .env/bin, beside the node of the dev extra.

@@ -31,9 +31,11 @@ __all__ = [
     "export_cases",
     "grad",
     "graph",
+    "intercept",
     "nn",
     "plan",
     "recipes",
+    "unconvert",
     "where",
 ]
 
@@ -42,7 +44,8 @@ _HOMES = {
     "functional": ("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
     "operators.planning": ("plan",),
     "autograd.rules": ("Rules",),
-    "nn": ("convert",),
+    "autograd.interception.handle": ("intercept",),
+    "nn": ("convert", "unconvert"),
     "explorer": ("explain", "explore", "explore_model"),
     "checking": ("check", "check_results", "export_cases"),
     "tracing": ("where", "backward_of", "call_backward", "graph"),
@@ -50,11 +53,12 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from . import grad, nn, recipes
+    from .autograd.interception.handle import intercept
     from .autograd.rules import Rules
     from .checking import check, check_results, export_cases
     from .explorer import explain, explore, explore_model
     from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
-    from .nn import convert
+    from .nn import convert, unconvert
     from .operators.planning import plan
     from .tracing import backward_of, call_backward, graph, where
 

@@ -1,8 +1,8 @@
 """torch's layers on our kernels, and the conversion of a model's layers into them."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -10,19 +10,36 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from .autograd.rules import FORMAT, Rules, check_format, check_rules
+from .autograd.interception.interceptor import Interceptor, is_under_opacus
+from .autograd.interception.watching import watched_forward
+from .autograd.rules import FORMAT, Rules, check_format, check_rules, hosted
+from .autograd.rules.baking import baked
+from .autograd.rules.choosing import Include, RulesByLayer, check_choice, picked_name, rules_for
 from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from .geometry.tables import RANKS
 from .operators.calls import hand_over, stand_ins
 from .operators.tasks import parse_options
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "convert"]
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "convert",
+    "unconvert",
+]
 
 Size = int | tuple[int, ...]
 PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 _FORMAT_KEY = "conv_explorer_format"
+_QUANTIZATION = (
+    "torch's quantization knows layers by their exact class, and will leave the weights of converted ones "
+    "unquantized. Use ce.intercept in place of ce.convert: it changes no class"
+)
 
 
 class _Layer(torch.nn.Module):
@@ -37,8 +54,17 @@ class _Layer(torch.nn.Module):
 
     def _run(self, *arguments: Any, **keywords: Any) -> Any:
         return self._operator(
-            *arguments, **keywords, backend=self.backend, algorithm=self.algorithm, rules=self.rules
+            *arguments,
+            **keywords,
+            backend=self.backend,
+            algorithm=self.algorithm,
+            rules=hosted(self.rules, self),
         )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "qconfig" and value is not None:
+            warnings.warn(_QUANTIZATION, stacklevel=2)
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
         options = {"backend": self.backend, "algorithm": self.algorithm, "rules": self.rules}
@@ -189,8 +215,8 @@ def convert(
     *,
     backend: str = "auto",
     algorithm: str = "auto",
-    rules: Rules | Callable[[str, Any], Rules | None] | None = None,
-    include: str | Callable[[str, Any], bool] | None = None,
+    rules: RulesByLayer = None,
+    include: Include = None,
     ranks: Collection[int] = (2,),
 ) -> Model:
     """Turn the convolution layers of `model` into ours, in place, and return it.
@@ -203,46 +229,113 @@ def convert(
     >>> convert(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 1), torch.nn.ReLU()), backend="reference")[0]
     Conv2d(3, 8, kernel_size=(1, 1), stride=(1, 1), backend='reference')
     """
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, but got {type(model).__name__}")
+    _check_model(model)
     parse_options(backend, algorithm)
-    if not callable(rules):
-        check_rules(rules)
+    check_choice(rules, include)
     if not isinstance(ranks, Collection) or not ranks or any(rank not in RANKS for rank in ranks):
         raise ValueError(f"ranks must hold some of 1, 2 and 3, as in ranks=(1, 2), but got {ranks!r}")
     picked = _picked(model, include)
     obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer, ranks))}
 
     # Everything that can fail comes before the first change.
-    changes: list[tuple[Any, type, Rules | None]] = []
-    for name, layer in picked.items():
-        if name not in obstacles:
-            own = rules(name, layer) if callable(rules) else rules
-            check_rules(own)
-            changes.append((layer, _class_for(layer), own))
+    changes = {
+        name: (layer, _class_for(layer, _counterpart), rules_for(rules, name, layer))
+        for name, layer in picked.items()
+        if name not in obstacles
+    }
     if obstacles:
         listed = "".join(f"\n  {name or 'the model itself'}: {reason}" for name, reason in obstacles.items())
-        warnings.warn(f"convert left these layers alone:{listed}", stacklevel=2)
+        advice = "ce.intercept changes no class, and reaches all but TorchScript."
+        warnings.warn(f"convert left these layers alone:{listed}\n{advice}", stacklevel=2)
     elif not picked and include is not None:
         warnings.warn(f"convert changed nothing: include={include!r} picks no convolution", stacklevel=2)
-    for layer, ours, own in changes:
+    if bereft := [
+        n for n, (layer, _, own) in changes.items() if own is None and getattr(layer, "rules", None)
+    ]:
+        names = ", ".join(name or "the model itself" for name in bereft)
+        warnings.warn(f"convert dropped the rules of {names}; to keep them, pass them again", stacklevel=2)
+    if any(getattr(layer, "qconfig", None) for layer in model.modules()) and changes:
+        warnings.warn(_QUANTIZATION, stacklevel=2)
+    for layer, ours, own in changes.values():
         layer.__class__ = ours
         layer._configure(backend, algorithm, own)
     return model
 
 
-def _picked(model: torch.nn.Module, include: Any) -> dict[str, torch.nn.Module]:
-    """The convolutions that `include` picks. One that the model holds twice may go by either name."""
-    if not (include is None or isinstance(include, str) or callable(include)):
-        raise TypeError(f"include must be a glob or a function of (name, module), but got {include!r}")
-    names: dict[int, tuple[str, torch.nn.Module]] = {}
+def unconvert(model: Model, bake: bool = False) -> Model:
+    """Give `model` torch's classes again and end any `intercept` of it, in place, and return it.
+
+    Dropping a forward rule would change the model's output, so that is a ValueError. With `bake`, the
+    weight that the rule convolves with is written into the layer.
+
+    >>> from conv_explorer import recipes
+    >>> layer = unconvert(Conv2d(1, 1, 3, rules=recipes.binary_weights(scale=False)), bake=True)
+    >>> type(layer) is torch.nn.Conv2d, layer.weight.abs().unique().tolist()
+    (True, [1.0])
+    """
+    _check_model(model)
+    forwards = [forward for module in model.modules() if (forward := watched_forward(module))]
+    seats = [seat for forward in forwards for seat in forward.seats if isinstance(seat.watcher, Interceptor)]
+    ours = [layer for layer in model.modules() if isinstance(layer, _Layer)]
+    # A layer's own rules come before those of an intercept, and a later intercept before an earlier one.
+    ruled = {
+        seat.module: seat.choice.rules for seat in reversed(seats) if seat.choice and seat.choice.included
+    }
+    ruled |= {layer: layer.rules for layer in ours if layer.rules is not None}
+    holders = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
+
+    # Everything that can fail comes before the first change.
+    classes, values = [_class_for(layer, _original) for layer in ours], []
+    for name, layer in model.named_modules():
+        if (rules := ruled.get(layer)) is not None and rules.forward is not None:
+            where = f"the forward rule of {name or 'the model'}, {rules},"
+            if not bake:
+                raise ValueError(
+                    f"unconvert would drop {where} and so change the output. Pass bake=True to write its "
+                    "weight into the layer, or take the rules off first"
+                )
+            try:
+                values += _baked_values(layer, rules, holders)
+            except ValueError as error:
+                raise ValueError(f"{where} can't be baked: {error}") from error
+    for parameter, value in values:
+        parameter.detach().copy_(value)
+    for layer, theirs in zip(ours, classes, strict=True):
+        layer.__class__ = theirs
+        del layer.backend, layer.algorithm, layer.rules
+    for seat in seats:
+        seat.watcher.withdraw() if seat.module is seat.watcher.model else seat.leave()
+    return model
+
+
+def _baked_values(layer: Any, rules: Rules, holders: Counter[int]) -> list[tuple[Tensor, Tensor]]:
+    if reason := _peculiarity(layer) if isinstance(layer, tuple(_OURS)) else "it is no convolution layer":
+        raise ValueError(reason)
+    changed = {
+        name: value for name, value in baked(rules, layer).items() if not value.equal(getattr(layer, name))
+    }
+    for name in changed:
+        if (count := holders[id(getattr(layer, name))]) != 1:
+            raise ValueError(
+                f"its {name} is {'shared with another layer' if count else 'computed, and no parameter'}"
+            )
+    return [(getattr(layer, name), value) for name, value in changed.items()]
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, but got {type(model).__name__}")
+
+
+def _picked(model: torch.nn.Module, include: Include) -> dict[str, torch.nn.Module]:
+    """The convolutions that `include` picks."""
+    names: dict[torch.nn.Module, list[str]] = {}
     for name, layer in model.named_modules(remove_duplicate=False):
         scripted = isinstance(layer, torch.jit.ScriptModule) and layer.original_name in __all__
-        if id(layer) in names or not (scripted or isinstance(layer, tuple(_OURS))):
-            continue
-        if include is None or (include(name, layer) if callable(include) else fnmatchcase(name, include)):
-            names[id(layer)] = name, layer
-    return dict(names.values())
+        if scripted or isinstance(layer, tuple(_OURS)):
+            names.setdefault(layer, []).append(name)
+    picks = ((picked_name(include, own, layer), layer) for layer, own in names.items())
+    return {name: layer for name, layer in picks if name is not None}
 
 
 def _obstacle(layer: Any, ranks: Collection[int]) -> str | None:
@@ -252,10 +345,19 @@ def _obstacle(layer: Any, ranks: Collection[int]) -> str | None:
         return "it is TorchScript"
     if (rank := len(layer.kernel_size)) not in ranks:
         return f"{kind} is a {rank}-D convolution; to convert it, pass ranks={(*sorted({rank, *ranks}),)}"
+    return _peculiarity(layer)
+
+
+def _peculiarity(layer: Any) -> str | None:
+    kind = type(layer).__name__
     base = next(base for base in (*_OURS.values(), *_OURS) if isinstance(layer, base))
     for method in ("forward", "_conv_forward"):
-        if method in vars(layer) or getattr(type(layer), method) is not getattr(base, method):
+        if getattr(type(layer), method) is not getattr(base, method):
             return f"{kind} has its own {method}"
+        if _override(layer, method) is not None:
+            return f"this {kind} has its own {method}, perhaps from a tool that has wrapped it"
+    if is_under_opacus(layer):
+        return "Opacus has wrapped it, and knows it by its class"
     taken = [
         name
         for name in ("backend", "algorithm", "rules", "_configure", "_run", "_operator")
@@ -264,12 +366,28 @@ def _obstacle(layer: Any, ranks: Collection[int]) -> str | None:
     return f"{kind} has its own attribute {taken[0]!r}" if taken and base in _OURS else None
 
 
-def _class_for(layer: torch.nn.Module) -> type:
+def _override(layer: torch.nn.Module, method: str) -> Any:
+    """A method that is set on the layer itself, other than by `intercept`."""
+    own = vars(layer).get(method)
+    return own.inner if own is not None and own is watched_forward(layer) else own
+
+
+def _class_for(layer: torch.nn.Module, change: Callable[[Any], type]) -> type:
     current: type = type(layer)
-    if isinstance(layer, _Layer) or not parametrize.is_parametrized(layer):
-        return _counterpart(current)
+    if not parametrize.is_parametrized(layer):
+        return change(current)
     # torch gives a parametrized layer a class of its own, and returns it to that class's first base.
-    return type(current.__name__, (_counterpart(current.__bases__[0]),), dict(vars(current)))
+    base = change(current.__bases__[0])
+    return current if base is current.__bases__[0] else type(current.__name__, (base,), dict(vars(current)))
+
+
+def _original(ours: type) -> type:
+    """The way back from `_counterpart`."""
+    if ours.__module__ != __name__:
+        raise ValueError(
+            f"{ours.__name__} is a subclass of one of conv_explorer's layers, so torch has none like it"
+        )
+    return ours.__bases__[1 if ours in _OURS.values() else 0]
 
 
 @cache

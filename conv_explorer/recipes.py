@@ -1,8 +1,10 @@
-"""Ready-made rules. Each works for both operators, can be pickled, and is short enough to copy and change.
+"""Ready-made rules. Each works for every operator, can be pickled, and is short enough to copy and change.
 
-Recipes that replace different pieces combine: `binary_weights() | compressed_activations()`.
+Recipes that replace different pieces combine: `binary_weights() | compressed_activations()`. Any two
+chain: `masked_weights("mask").then(clipped_gradients())`.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,21 +31,27 @@ __all__ = [
 def straight_through(transform: Callable[[Tensor], Tensor]) -> Rules:
     """Convolve with `transform(weight)`, and give its gradient to `weight` as if they were the same.
 
+    The backward uses the weight that the forward did, so `transform` may be random.
+
     >>> straight_through(torch.round)
     straight_through(round)
     """
     if not callable(transform):
         raise TypeError(f"transform must be a function of the weight, but got {type(transform).__name__}")
 
-    def used(call: Call) -> Tensor:
-        """The value of the transformed weight, with the derivative of the weight."""
-        return transform(call.weight.detach()) + (call.weight - call.weight.detach())
+    def forward(call: Call) -> Tensor:
+        call.state["transformed"] = call.weight, transform(call.weight)
+        return call.forward(weight=call.state["transformed"][1])
 
-    rules = Rules(
-        forward=lambda call: call.forward(weight=transform(call.weight)),
-        grad_input=lambda call, g: call.grad_input(g, weight=used(call)),
-        needs={"weight"},
-    )
+    def grad_input(call: Call, g: Tensor) -> Tensor:
+        weight = call.weight.detach()
+        source, used = call.state.get("transformed") or (weight, transform(weight))
+        if call.chained:
+            used = torch.where((weight == source).all(), used, transform(weight))
+        # The value of the transformed weight, with the derivative of the weight.
+        return call.grad_input(g, weight=used + (call.weight - weight))
+
+    rules = Rules(forward=forward, grad_input=grad_input, needs={"weight"})
     return with_origin(rules, straight_through, transform)
 
 
@@ -72,35 +80,41 @@ def quantized_weights(bits: int = 8) -> Rules:
     return with_origin(straight_through(lambda weight: _rounded(weight, top)), quantized_weights, bits)
 
 
-def feedback_alignment(feedback: Tensor) -> Rules:
+def feedback_alignment(feedback: Tensor | str) -> Rules:
     """Send the error back through `feedback`, a fixed tensor of the weight's shape, not through the weight.
+
+    A string is the name of a buffer of the layer.
 
     >>> import conv_explorer as ce
     >>> layer = ce.nn.Conv2d(3, 8, 3)
     >>> layer.rules = feedback_alignment(0.1 * torch.randn_like(layer.weight))
     """
     fixed = _constant("feedback", feedback)
-    rules = Rules(grad_input=lambda call, g: call.grad_input(g, weight=fixed.to(g)), needs=())
+    rules = Rules(grad_input=lambda call, g: call.grad_input(g, weight=_tensor(fixed, call).to(g)), needs=())
     return with_origin(rules, feedback_alignment, fixed)
 
 
-def masked_weights(mask: Tensor) -> Rules:
+def masked_weights(mask: Tensor | str) -> Rules:
     """Convolve with `weight * mask`, so that a masked weight neither acts nor learns.
 
-    `mask` is broadcast to the weight's shape, and may be changed in place between steps.
+    `mask` is broadcast to the weight's shape, and may be changed in place between steps. A string is the
+    name of a buffer of the layer, which follows `.to()`, `deepcopy` and the state dict.
 
     >>> masked_weights(torch.ones(3, 3).tril())
     masked_weights(<tensor of shape (3, 3)>)
     """
     fixed = _constant("mask", mask)
 
-    def masked(weight: Tensor) -> Tensor:
-        return weight * fixed.to(weight)
+    def masked(call: Call, like_weight: Tensor) -> Tensor:
+        # Kept for the backward, by when `functional_call` has put the layer's own buffer back.
+        if "mask" not in call.state:
+            call.state["mask"] = _tensor(fixed, call).to(like_weight, copy=True)
+        return like_weight * call.state["mask"]
 
     rules = Rules(
-        forward=lambda call: call.forward(weight=masked(call.weight)),
-        grad_input=lambda call, g: call.grad_input(g, weight=masked(call.weight)),
-        grad_weight=lambda call, g: masked(call.grad_weight(g)),
+        forward=lambda call: call.forward(weight=masked(call, call.weight)),
+        grad_input=lambda call, g: call.grad_input(g, weight=masked(call, call.weight)),
+        grad_weight=lambda call, g: masked(call, call.grad_weight(g)),
         needs={"grad_input": {"weight"}, "grad_weight": {"input"}},
     )
     return with_origin(rules, masked_weights, fixed)
@@ -109,7 +123,8 @@ def masked_weights(mask: Tensor) -> Rules:
 def clipped_gradients(limit: float = 1.0, norm: bool = False, per_sample: bool = False) -> Rules:
     """Clamp each cell of grad_weight to `±limit` or, with `norm`, scale it down to that Euclidean norm.
 
-    With `per_sample`, each sample's share is clipped before the shares are added.
+    With `per_sample`, each sample's share is clipped before the shares are added. That alone is not DP-SGD,
+    which needs noise and a bound on each sample's gradient for all parameters.
 
     >>> clipped_gradients(0.5, norm=True)
     clipped_gradients(0.5, True, False)
@@ -122,7 +137,9 @@ def clipped_gradients(limit: float = 1.0, norm: bool = False, per_sample: bool =
     def grad_weight(call: Call, g: Tensor) -> Tensor:
         gradient = call.grad_weight(g, per_sample=per_sample)
         if norm:
-            length = torch.linalg.vector_norm(_widened(gradient), dim=(-4, -3, -2, -1), keepdim=True)
+            length = torch.linalg.vector_norm(
+                _widened(gradient), dim=tuple(range(-len(call.weight_size), 0)), keepdim=True
+            )
             gradient = (gradient * (limit / length.clamp(min=limit))).to(g.dtype)
         else:
             gradient = gradient.clamp(-limit, limit)
@@ -174,9 +191,9 @@ def compressed_activations(bits: int = 8) -> Rules:
     def unpack(name: str, packed: Any) -> Tensor:
         if name != "input":
             return packed
-        data, step, (n, c, h, w), dtype = packed
-        cells = torch.cat([(data >> shift) & (2**bits - 1) for shift in shifts])[: n * c * h * w]
-        return ((cells.to(step.dtype) - top) * step).to(dtype).reshape(n, c, h, w)
+        data, step, shape, dtype = packed
+        cells = torch.cat([(data >> shift) & (2**bits - 1) for shift in shifts])[: math.prod(shape)]
+        return ((cells.to(step.dtype) - top) * step).to(dtype).reshape(shape)
 
     return with_origin(Rules(pack=pack, unpack=unpack), compressed_activations, bits)
 
@@ -204,10 +221,27 @@ def per_sample_gradients(receive: Callable[[Tensor], object]) -> Rules:
     return with_origin(Rules(grad_weight=grad_weight, needs={"input"}), per_sample_gradients, receive)
 
 
-def _constant(name: str, tensor: Tensor) -> Tensor:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
-    return tensor.detach()
+def _constant(name: str, value: Tensor | str) -> Tensor | str:
+    if not isinstance(value, (Tensor, str)):
+        raise TypeError(f"{name} must be a tensor or the name of a buffer, but got {type(value).__name__}")
+    return value if isinstance(value, str) else value.detach()
+
+
+def _tensor(value: Tensor | str, call: Call) -> Tensor:
+    """A tensor as it is, and for a name that buffer of the running layer."""
+    if not isinstance(value, str):
+        return value
+    if call.module is None:
+        raise RuntimeError(
+            f"{value!r} names a buffer of a layer, but this {call.op} runs in none that is known; give the "
+            "tensor itself, or give the model to convert or intercept"
+        )
+    buffer = getattr(call.module, value, None)
+    if not isinstance(buffer, Tensor):
+        raise RuntimeError(
+            f"this {type(call.module).__name__} has no buffer {value!r}; add it with register_buffer"
+        )
+    return buffer.detach()
 
 
 def _top_code(bits: int) -> int:

@@ -7,10 +7,20 @@ import torch
 from torch import func
 
 from conv_explorer import recipes
-from tests.autograd.examples import BOTH, CONV, assert_same, leaves, ours, results, saved_by, tensors, theirs
+from tests.autograd.examples import (
+    CONV,
+    RANKED,
+    assert_same,
+    leaves,
+    ours,
+    results,
+    saved_by,
+    tensors,
+    theirs,
+)
 from tests.cases import Case
 
-every_operator = pytest.mark.parametrize("case", BOTH.values(), ids=BOTH)
+every_operator = pytest.mark.parametrize("case", RANKED.values(), ids=RANKED)
 
 
 def like_weight(case):
@@ -100,7 +110,7 @@ def test_clipped_gradients_match_torchs_clipping(limit, norm, per_sample, case):
 def test_quantized_gradients_round_grad_output(case):
     operands = tensors(case)
     expected = results(theirs(case), operands | {"grad_output": on_a_grid(operands["grad_output"], 4)})
-    expected["grad_bias"] = operands["grad_output"].sum((0, 2, 3))
+    expected["grad_bias"] = operands["grad_output"].transpose(0, 1).flatten(1).sum(1)
     assert_same(results(ours(case, rules=recipes.quantized_gradients(4)), operands), expected)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..geometry import Shape
 from ..operators import private
 from ..operators.calls import HOSTS
-from ..operators.tasks import Task
+from ..operators.tasks import Options, Task
 from ..operators.tensors import UNRECORDED, Tensors
 from . import primitives
 
@@ -31,6 +31,15 @@ class RecordedTensors(Tensors):
             (weight.shape, weight.stride(), weight.dtype, weight.device),
             None if bias is None else (bias.shape, bias.dtype, bias.device),
         )
+
+    def circumstances(self, options: Options) -> tuple[Options, Any]:
+        """The options that hold here, and the mode of `interception` that wants to see the call, or None."""
+        if private.is_exporting_onnx():  # which knows only torch's operators
+            options = Options("torch", options.algorithm)
+        for mode in private.function_modes():
+            if hasattr(mode, "meet_ours") and mode.seats:
+                return options, mode
+        return options, None
 
     def shortcut(self, task: Task, signature: tuple[Any, ...]) -> Callable[..., Tensor]:
         return primitives.FUNCTIONS[task.primitive].apply if signature[0] else UNRECORDED.run

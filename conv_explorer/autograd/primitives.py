@@ -5,6 +5,7 @@ eager code, `torch.func`, the compiler and exported programs all meet the same o
 is watching goes around the dispatcher, which costs more than a small kernel does.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from ..geometry import Axis, Geometry, dense_strides
 from ..geometry.tables import DERIVATIVES, PRIMITIVES
+from ..interrupts import preload
 from ..operators import private
 from ..operators.host import check_fit
 from ..operators.tasks import Options, Task
@@ -39,9 +41,15 @@ def apply(task: Task, first: Tensor, second: Tensor, bias: Tensor | None = None)
         return run(first, second, bias, task, None)
     if torch.jit.is_tracing():
         raise NotImplementedError("torch.jit.trace can't record conv_explorer's kernels; use torch.export")
+    _announce_flops()
     depth, rows, cols = [[], [], *[list(axis) for axis in task.geometry.axes]][-3:]
     settings = rows, cols, task.geometry.groups, *task.options, task.channels_last, depth
     return OPERATORS[task.primitive](first, second, bias, *settings)
+
+
+def _announce_flops() -> None:
+    if "torch.utils.flop_counter" in sys.modules:  # which is not ours to import: it imports Triton
+        preload("autograd.flops")
 
 
 def channel_sum(y: Tensor, backend: str) -> Tensor:
@@ -222,3 +230,4 @@ OPERATORS = {
 OPERATORS["channel_sum"] = _define(
     "channel_sum", SUM_SCHEMA, UNRECORDED.run_channel_sum, _sum_fake, _sum_autograd, _sum_vmap
 )
+_announce_flops()

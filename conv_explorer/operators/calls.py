@@ -71,6 +71,10 @@ def compute(
         keywords = Settings(*settings).keywords(op) | {"backend": backend, "algorithm": algorithm}
         return hand_over(function, *given.values(), **keywords, **more)
     options = parse_options(backend, algorithm)
+    if host.is_torch:
+        options, watching = host.circumstances(options)  # type: ignore[attr-defined]
+        if watching is not None:
+            return watching.meet_ours(function, op, result, given, (*settings, *options), more)
     if "grad_output" in operands:
         conv.check_grad_output(operands["grad_output"].shape)
     elif operands["bias"] is None:

@@ -1,5 +1,6 @@
 """The private names of torch that the operators on tensors need, behind names that say their purpose."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
@@ -45,6 +46,11 @@ to_dlpack = _find("_C._to_dlpack_versioned")
 one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
 flatten, unflatten = _find("utils._pytree.tree_flatten"), _find("utils._pytree.tree_unflatten")
 
+function_modes = _find("overrides._get_current_function_mode_stack", list)
+next_node_number = _find("autograd._get_sequence_nr")
+
+_graph_task = _find("_C._current_graph_task_id")
+_saving_hooks = _find("_C._autograd._top_saved_tensors_default_hooks", lambda _: True)
 _SingleLevelFunction: Any = _find("autograd.function._SingleLevelFunction", torch.autograd.Function)
 _will_run = _find("_C._will_engine_execute_node")
 _AFTER_AUTOGRAD = _find("_C._after_autograd_keyset")
@@ -102,6 +108,15 @@ def version_of(tensor: torch.Tensor) -> int:
 
 def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
     return list((tensor._backward_hooks or {}).values())
+
+
+def forward_hooks_of(module: Any) -> list[Callable[..., Any]]:
+    return list(module._forward_hooks.values())
+
+
+def number_of(node: Any) -> int:
+    """Autograd numbers the nodes of a thread as it makes them."""
+    return node._sequence_nr()
 
 
 def share_hooks(source: torch.Tensor, target: torch.Tensor) -> None:
@@ -172,3 +187,38 @@ def run_while_compiling(function: AnyFunction) -> AnyFunction:
     """`torch.compiler.assume_constant_result`, likewise."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+@run_while_compiling
+def specialize_floats() -> None:
+    """Python floats are constants for the rest of the graph that is being compiled.
+
+    The compiler crashes on a symbolic one that it first meets in the backward of a Function, and then again.
+    """
+    config = torch._dynamo.config
+    if not config.specialize_float:
+        graph = _find("_dynamo.symbolic_convert.InstructionTranslator.current_tx")().output
+        graph.add_cleanup_hook(lambda: setattr(config, "specialize_float", False))
+        config.specialize_float = True
+
+
+def is_exporting_onnx() -> bool:
+    return not is_dynamo_compiling() and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def is_in_backward() -> bool:
+    return _graph_task() != -1
+
+
+def may_be_recomputed() -> bool:
+    """False outside any checkpoint: one kind hooks the saving of tensors, and the other is a Function."""
+    in_function = not is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
+    return in_function or _saving_hooks(True) is not None
+
+
+def drop_function_mode(mode: Any) -> None:
+    """Leave a mode, also if others were entered after it."""
+    pop, push = _find("overrides._pop_mode"), _find("overrides._push_mode")
+    for other in reversed([pop() for _ in function_modes()]):
+        if other is not mode:
+            push(other)

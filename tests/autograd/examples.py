@@ -15,6 +15,15 @@ TRANSPOSED = Case("conv_transpose2d", (2, 4, 3, 4), (4, 3, 3, 2), SETTINGS | {"o
 SAME = Case("conv2d", (2, 2, 4, 5), (3, 2, 2, 4), {"padding": "same"})
 REFLECTED = Case("conv2d", (2, 2, 4, 3), (2, 2, 3, 2), {"padding": (2, 1), "padding_mode": "reflect"})
 BOTH = {"conv2d": CONV, "conv_transpose2d": TRANSPOSED}
+RANKED = BOTH | {
+    case.op: case
+    for case in (
+        Case("conv1d", (2, 4, 7), (6, 2, 2), {"stride": 2, "padding": 1, "groups": 2}),
+        Case("conv_transpose1d", (2, 4, 3), (4, 3, 2), {"stride": 3, "output_padding": 1, "dilation": 2}),
+        Case("conv3d", (2, 2, 3, 4, 5), (3, 2, 2, 3, 2), {"stride": (1, 2, 1), "padding": (1, 0, 1)}),
+        Case("conv_transpose3d", (2, 2, 2, 3, 2), (2, 3, 2, 1, 2), {"stride": (2, 1, 2), "groups": 2}),
+    )
+}
 CASES = BOTH | {"same": SAME, "reflect": REFLECTED}
 
 

@@ -16,6 +16,7 @@ from tests.autograd.examples import (
     BOTH,
     CASES,
     CONV,
+    RANKED,
     REFLECTED,
     SAME,
     STOCK,
@@ -60,7 +61,7 @@ def test_rules_that_change_nothing_match_the_oracle(rules, backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", GRADIENTS)
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", (CASES | RANKED).values(), ids=CASES | RANKED)
 def test_a_rule_changes_its_own_gradient_and_no_other(case, name, backend):
     expected = results(theirs(case), tensors(case))
     expected[name] = 2 * expected[name]

@@ -45,6 +45,38 @@ def dcgan_generator(width=64, latent=100):
     return nn.Sequential(*layers, nn.ConvTranspose2d(width, 3, 4, 2, 1, bias=False), nn.Tanh())
 
 
+class UNet(nn.Module):
+    def __init__(self, rank=2, width=8, levels=2, norm=True):
+        super().__init__()
+        kinds = ("Conv", "ConvTranspose", "BatchNorm", "MaxPool")
+        conv, transposed, batch_norm, pool = (getattr(nn, f"{kind}{rank}d") for kind in kinds)
+
+        def unit(before, after):
+            return (
+                conv(before, after, 3, padding=1),
+                batch_norm(after) if norm else nn.Identity(),
+                nn.ReLU(True),
+            )
+
+        def stage(before, after):
+            return nn.Sequential(*unit(before, after), *unit(after, after))
+
+        widths = [width << level for level in range(levels + 1)]
+        self.down = nn.ModuleList(map(stage, [3, *widths], widths))
+        self.up = nn.ModuleList(transposed(2 * w, w, 2, 2) for w in widths[-2::-1])
+        self.merge = nn.ModuleList(stage(2 * w, w) for w in widths[-2::-1])
+        self.pool, self.head = pool(2), conv(width, 2, 1)
+
+    def forward(self, input):
+        skips = [self.down[0](input)]
+        for stage in self.down[1:]:
+            skips.append(stage(self.pool(skips[-1])))
+        x = skips.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([up(x), skips.pop()], 1))
+        return self.head(x)
+
+
 def outcome(model, input):
     """The output, and the gradients of a loss for the input and for each parameter."""
     input = input.detach().requires_grad_()

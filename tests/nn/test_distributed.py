@@ -31,11 +31,14 @@ def worker(rank, meeting_place):
     batch = torch.randn(4, 2, 7, 6, dtype=torch.float64)
     masked = ce.Rules(grad_weight=lambda call, g: call.grad_weight(g) * MASK)
     model = ce.convert(copy.deepcopy(reference), rules=lambda name, layer: masked if name == "0" else None)
+    intercepted = copy.deepcopy(reference)
+    ce.intercept(intercepted, rules=masked, include="0")
     reference[0].weight.register_hook(lambda gradient: gradient * MASK)
 
-    train(nn.parallel.DistributedDataParallel(model), batch.chunk(2)[rank])
     train(reference, batch)
-    assert_same(model.state_dict(), reference.state_dict())
+    for each in (model, intercepted):
+        train(nn.parallel.DistributedDataParallel(each), batch.chunk(2)[rank])
+        assert_same(each.state_dict(), reference.state_dict())
     dist.destroy_process_group()
     print("rank", rank, "agrees")
 

@@ -1,13 +1,20 @@
-"""Replacing one piece of a convolution and keeping the rest."""
+"""Replacing one piece of a convolution and keeping the rest.
+
+call      what a rule is handed
+ruled     running rules at the right time
+saving    what is kept for the backward
+choosing  which layers get which rules
+baking    a forward rule as a fixed change of the weight
+"""
 
 import operator
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from .call import OPERANDS, Call
+from .call import OPERANDS, Call, stages
 
 # Each gradient, in the order of OPERANDS, and the operands that its stock piece reads.
 STOCK_READS = {"grad_input": ("weight",), "grad_weight": ("input",), "grad_bias": ()}
@@ -19,7 +26,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rules:
-    """Replacements for pieces of conv2d or conv_transpose2d. A piece that is left out stays stock.
+    """Replacements for pieces of a convolution of any rank. A piece that is left out stays stock.
 
     forward(call)          the whole output, bias included
     grad_input(call, g)    likewise grad_weight and grad_bias; `g` is grad_output
@@ -27,7 +34,8 @@ class Rules:
     needs                  the operands that the gradient rules read, so that no other is saved: one set
                            of names for all of them, or a dict with a set per rule
 
-    `a | b` has the pieces of both. See `Call` for what a rule can read and call.
+    `a | b` has the pieces of both, and `a.then(b)` runs `b` on top of `a`. See `Call` for what a rule can
+    read and call.
 
     >>> import torch, conv_explorer as ce
     >>> clipped = Rules(grad_weight=lambda call, g: call.grad_weight(g).clamp(-1, 1))
@@ -70,6 +78,37 @@ class Rules:
         needs = {name: reads(self if name in mine else other, name) for name in STOCK_READS}
         return with_origin(Rules(**mine, **theirs, needs=needs), operator.or_, self, other)
 
+    def then(self, second: "Rules") -> "Rules":
+        """`second`, with these rules as its stock pieces. Each of the two has its own `call.state`.
+
+        >>> import torch, conv_explorer as ce
+        >>> ce.recipes.masked_weights(torch.eye(3)).then(ce.recipes.clipped_gradients())
+        masked_weights(<tensor of shape (3, 3)>).then(clipped_gradients(1.0, False, False))
+        """
+        if not isinstance(second, Rules):
+            raise TypeError(f"then takes a conv_explorer.Rules, but got {type(second).__name__}")
+        mine, theirs = pieces(self), pieces(second)
+
+        def chained(name: str) -> Callable[..., Tensor]:
+            def rule(call: Call, *g: Tensor) -> Tensor:
+                below, above = stages(call, self)
+                return theirs[name](above, *g) if name in theirs else mine[name](below, *g)
+
+            return rule
+
+        both = mine | theirs
+        both |= {name: chained(name) for name in ("forward", *STOCK_READS) if name in both}
+        if "pack" in mine and "pack" in theirs:
+            both["pack"] = lambda name, t: theirs["pack"](name, mine["unpack"](name, mine["pack"](name, t)))
+        needs = {
+            name: {
+                *(reads(self, name) if name in mine else ()),
+                *(reads(second, name) if name in theirs else ()),
+            }
+            for name in STOCK_READS
+        }
+        return with_origin(Rules(**both, needs=needs), Rules.then, self, second)
+
     def __reduce__(self) -> tuple[Any, ...]:
         maker, arguments = self._origin or (Rules, tuple(getattr(self, name) for name in (*PIECES, "needs")))
         return restore, (FORMAT, maker, arguments)
@@ -89,7 +128,29 @@ class Rules:
         maker, arguments = self._origin
         if maker is operator.or_:
             return " | ".join(map(repr, arguments))
+        if maker is Rules.then:
+            first, second = arguments
+            is_union = first._origin is not None and first._origin[0] is operator.or_
+            return f"({first}).then({second})" if is_union else f"{first}.then({second})"
         return f"{maker.__name__}({', '.join(map(_brief, arguments))})"
+
+
+class Hosted:
+    """Rules, and the module that they run in. The operators take it in place of the rules."""
+
+    def __init__(self, rules: Rules, module: nn.Module | None) -> None:
+        self.rules, self.module = rules, module
+
+    def __fx_create_arg__(self, tracer: Any) -> Any:
+        rules = tracer.create_arg(self.rules)
+        if self.module is tracer.root:  # which a graph has no way to name
+            return rules
+        return tracer.create_node("call_function", hosted, (rules, tracer.create_arg(self.module)), {})
+
+
+def hosted(rules: Rules | None, module: nn.Module | None) -> Any:
+    """Pickled graphs of torch.fx name this function: keep it."""
+    return None if rules is None else Hosted(rules, module)
 
 
 def pieces(rules: Rules) -> dict[str, Any]:
@@ -108,7 +169,19 @@ def reads(rules: Rules, gradient: str) -> Collection[str]:
 
 def check_rules(rules: object) -> None:
     if rules is not None and not isinstance(rules, Rules):
-        raise TypeError(f"rules must be a conv_explorer.Rules or None, but got {type(rules).__name__}")
+        raise TypeError(
+            f"rules must be a conv_explorer.Rules or None, but got {type(rules).__name__}"
+            + (f". {advice_on(rules)}" if callable(rules) else "")
+        )
+
+
+def advice_on(function: Callable[..., Any]) -> str:
+    """For a function that was given where rules belong."""
+    name = getattr(function, "__name__", "")
+    if getattr(function, "__module__", None) == "conv_explorer.recipes":
+        return f"A recipe gives rules when it is called: rules={name}(...)"
+    piece, rule = name if name in PIECES else "grad_weight", name if name.isidentifier() else "..."
+    return f"Say which piece a rule replaces, as in rules=ce.Rules({piece}={rule})"
 
 
 def with_origin(rules: Rules, maker: Callable[..., Rules], *arguments: Any) -> Rules:

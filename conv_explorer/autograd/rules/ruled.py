@@ -1,6 +1,7 @@
 """A call under rules: running them at the right time, and saying so where they can't be honoured."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,13 +13,14 @@ from ...operators import private
 from ...operators.tasks import Task
 from .. import primitives
 from ..host import TENSORS
-from . import STOCK_READS, Rules, check_rules, pieces
+from . import STOCK_READS, Hosted, Rules, check_rules, pieces
 from .call import OPERANDS, Call, Site
-from .saving import Saved
+from .saving import Saved, Skeleton, taken_apart
 
 
-def forward_under(rules: Rules, conv: Convolution, task: Task, given: dict[str, Tensor]) -> Tensor:
+def forward_under(rules: Rules | Hosted, conv: Convolution, task: Task, given: dict[str, Tensor]) -> Tensor:
     """The output for checked and batched operands, with the pieces of `rules` in place of the stock ones."""
+    rules, module = (rules.rules, rules.module) if isinstance(rules, Hosted) else (rules, None)
     check_rules(rules)
     input, weight, bias = given["input"], given["weight"], given.get("bias")
     if not pieces(rules):
@@ -31,15 +33,22 @@ def forward_under(rules: Rules, conv: Convolution, task: Task, given: dict[str, 
     pad, settings = conv.torch_call
     operands = (TENSORS.padded(conv, input) if pad else input, weight, bias)
     inner = TENSORS.resolve(conv.op, operands[0].shape, conv.weight_shape, *Settings(**settings))
-    site = Site(inner, Task(task.primitive, inner.geometry, *task[2:]), input.dtype, input.device)
+    site = Site(inner, Task(task.primitive, inner.geometry, *task[2:]), input.dtype, input.device, module)
 
     # Under vmap a tensor hides that it requires a gradient.
     hidden, recording = private.is_transforming(), torch.is_grad_enabled()
     needed = [recording and tensor is not None and (hidden or tensor.requires_grad) for tensor in operands]
     saved = Saved(rules, operands, needed)
+    context = _Context(rules, site, saved, hidden)
+    if private.is_exporting_onnx():  # which has no gradients
+        call = _call_on(site, operands)
+        return call.forward() if rules.forward is None else _run(context, "forward", call)
     if torch.compiler.is_exporting():
         _warn_of_export()
-    arguments = *operands, _Context(rules, site, saved, hidden), *saved.pack(operands)
+    if torch.compiler.is_dynamo_compiling():
+        private.specialize_floats()
+    output, state = (None, {}) if rules.forward is None else _forward(context, operands)
+    arguments = *operands, context, output, *saved.pack(operands, state)
     if private.is_plain(*operands):
         return _RECORD(*arguments)
     return (Ruled if torch.compiler.is_dynamo_compiling() else RuledInForwardMode).apply(*arguments)
@@ -48,36 +57,79 @@ def forward_under(rules: Rules, conv: Convolution, task: Task, given: dict[str, 
 class _Context:
     """The arguments of `Ruled` that are not tensors, in one object that transforms don't take apart."""
 
+    state: Skeleton  # the way out of `Untransformed` for all of `call.state` but its tensors
+
     def __init__(self, rules: Rules, site: Site, saved: Saved, transformed: bool) -> None:
         self.rules, self.site, self.saved, self.transformed = rules, site, saved, transformed
         # Whether plain autograd is recording the call.
         self.eager = bool(torch.is_grad_enabled() and not transformed and not torch.compiler.is_compiling())
 
 
-class Ruled(torch.autograd.Function):
+def _call_on(site: Site, operands: Sequence[Tensor | None]) -> Call:
+    return Call(site, dict(zip(OPERANDS, operands, strict=True)), {})
+
+
+def _detached(operands: Sequence[Tensor | None]) -> list[Tensor | None]:
+    return [None if operand is None else operand.detach() for operand in operands]
+
+
+def _forward(context: _Context, operands: Sequence[Tensor | None]) -> tuple[Tensor, dict[Any, Any]]:
+    """The output of the forward rule, and the state that it leaves."""
+    if context.transformed:
+        output, *tensors = Untransformed.apply(context, *_detached(operands))
+        return output.detach(), context.state.filled(tensors)
+    call = _call_on(context.site, _detached(operands))
+    # The operands are detached, so whatever is recorded here belongs to some other tensor.
+    with torch.set_grad_enabled(context.eager):
+        output = _run(context, "forward", call)
+    if context.eager and output.requires_grad:
+        warnings.warn(
+            "the forward rule uses a tensor that requires a gradient and will get none: only "
+            "call.input, call.weight and call.bias do. Detach it, or apply it outside the rule",
+            stacklevel=2,
+        )
+    return output.detach(), call.state
+
+
+class Untransformed(torch.autograd.Function):
+    """The forward rule under `torch.func`, which hands a Function tensors that NumPy can read."""
+
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(input: Tensor, weight: Tensor, bias: Tensor | None, context: _Context, *_: Tensor) -> Tensor:
-        operands = {"input": input.detach(), "weight": weight.detach()}
-        call = Call(context.site, operands | {"bias": None if bias is None else bias.detach()})
-        if context.rules.forward is None:
-            return call.forward()
-        # The operands are detached, so whatever is recorded here belongs to some other tensor.
-        with torch.set_grad_enabled(context.eager):
-            output = _run(context, "forward", call)
-        if context.eager and output.requires_grad:
-            warnings.warn(
-                "the forward rule uses a tensor that requires a gradient and will get none: only "
-                "call.input, call.weight and call.bias do. Detach it, or apply it outside the rule",
-                stacklevel=2,
-            )
+    def forward(context: _Context, *operands: Tensor | None) -> tuple[Tensor | None, ...]:
+        call = _call_on(context.site, _detached(operands))
+        output = _run(context, "forward", call)
+        context.state, tensors = taken_apart(call.state)
+        return tuple(_detached([output, *tensors]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        pass
+
+
+class Ruled(torch.autograd.Function):
+    """Gives the gradients of the rules to `output`, or to the stock output if that is None."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        context: _Context,
+        output: Tensor | None,
+        *_: Tensor,
+    ) -> Tensor:
+        if output is None:
+            return _call_on(context.site, _detached((input, weight, bias))).forward()
         # Autograd would forbid changing a view that a Function returns, as ReLU(inplace=True) does.
         return output.detach()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        operands, context, packed = inputs[:3], inputs[3], inputs[4:]
+        operands, context, packed = inputs[:3], inputs[3], inputs[5:]
         ctx.context = context
         # torch's rule for vmap needs both modes to save the same tensors.
         ctx.save_for_backward(
@@ -87,12 +139,12 @@ class Ruled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, g: Tensor | None) -> Any:
         context, saved = ctx.context, ctx.saved_tensors
-        gradients: list[Tensor | None] = [None] * (len(saved) + 1)
+        gradients: list[Tensor | None] = [None] * (len(saved) + 2)
         if g is not None:
-            operands = context.saved.operands(context.site, saved)
+            operands, state = context.saved.unpack(context.site, saved)
             for position, (name, wanted) in enumerate(zip(STOCK_READS, private.wanted(ctx), strict=True)):
                 if wanted:
-                    gradients[position] = _gradient(context, name, operands, g)
+                    gradients[position] = _gradient(context, name, Call(context.site, operands, state), g)
         return tuple(gradients)
 
 
@@ -105,7 +157,7 @@ class RuledInForwardMode(Ruled):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         Ruled.setup_context(ctx, inputs, output)
-        ctx.save_for_forward(*inputs[:3], *inputs[4:])
+        ctx.save_for_forward(*inputs[:3], *inputs[5:])
         ctx.set_materialize_grads(False)
 
     @staticmethod
@@ -135,8 +187,7 @@ def _run(context: _Context, name: str, *arguments: Any) -> Tensor:
     return context.site.fitting(value, result, f"the {name} rule returned")
 
 
-def _gradient(context: _Context, name: str, operands: dict[str, Tensor | None], g: Tensor) -> Tensor:
-    call = Call(context.site, operands)
+def _gradient(context: _Context, name: str, call: Call, g: Tensor) -> Tensor:
     if getattr(context.rules, name) is None:
         return getattr(call, name)(g)
     if not context.eager or private.is_transforming():
@@ -147,7 +198,7 @@ def _gradient(context: _Context, name: str, operands: dict[str, Tensor | None], 
     gradient = _run(context, name, call, g)
     lost_backward = torch.is_grad_enabled() and g.requires_grad and not gradient.requires_grad
     if lost_backward or (_is_dual(g) and not _is_dual(gradient)):
-        return Undifferentiable.apply(gradient, name, g, *operands.values())
+        return Undifferentiable.apply(gradient, name, g, *call._operands.values())
     return gradient
 
 

@@ -11,6 +11,24 @@ from . import STOCK_READS, Rules, reads
 from .call import OPERANDS, Site
 
 
+class Skeleton:
+    """A nest of tuples, lists and dicts without its tensors."""
+
+    def __init__(self, tree: Any, others: dict[int, Any], count: int) -> None:
+        self.tree, self.others, self.count = tree, others, count
+
+    def filled(self, tensors: list[Tensor]) -> Any:
+        """The nest again. Its tensors are taken off the front of the list."""
+        leaves = [self.others[at] if at in self.others else tensors.pop(0) for at in range(self.count)]
+        return private.unflatten(leaves, self.tree)
+
+
+def taken_apart(nest: Any) -> tuple[Skeleton, list[Tensor]]:
+    leaves, tree = private.flatten(nest)
+    others = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
+    return Skeleton(tree, others, len(leaves)), [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
 class Saved:
     """Which operands are kept, and how each is put together again from a flat list of tensors.
 
@@ -26,39 +44,38 @@ class Saved:
             for name, operand in zip(OPERANDS, operands, strict=True)
             if operand is not None and any(name in reads(rules, gradient) for gradient in gradients)
         ]
-        self.forms: list[tuple[str, Any, dict[int, Any], int]] = []
+        self.keeps_state = any(getattr(rules, gradient) is not None for gradient in gradients)
+        self.skeleton: Skeleton | None = None
 
-    def pack(self, operands: Sequence[Any]) -> list[Tensor]:
-        """Run the pack rule, if there is one. Returns the tensors to save in place of the operands."""
-        flat: list[Tensor] = []
+    def pack(self, operands: Sequence[Any], state: dict[Any, Any]) -> list[Tensor]:
+        """The tensors of `call.state` and, under a pack rule, those to save in place of the operands."""
+        packed = {}
         if self.rules.pack is not None:
             for name in self.names:
                 operand = operands[OPERANDS.index(name)]
-                leaves, tree = private.flatten((self.rules.pack(name, operand.detach()), _trace(operand)))
-                others = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, Tensor)}
-                self.forms.append((name, tree, others, len(leaves)))
-                flat += [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        return flat
+                packed[name] = self.rules.pack(name, operand.detach()), _trace(operand)
+        if not packed and not (state and self.keeps_state):
+            return []
+        self.skeleton, tensors = taken_apart((packed, state if self.keeps_state else {}))
+        return tensors
 
     def as_they_are(self, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
         """The operands to save without packing, and None for the others."""
         names = self.names if self.rules.pack is None else ()
         return [operand if name in names else None for name, operand in zip(OPERANDS, operands, strict=True)]
 
-    def operands(self, site: Site, saved: Sequence[Tensor]) -> dict[str, Tensor | None]:
-        """The kept operands by name, from what `as_they_are` and then `pack` gave."""
+    def unpack(self, site: Site, saved: Sequence[Tensor]) -> tuple[dict[str, Tensor | None], dict[Any, Any]]:
+        """The kept operands by name, and the state, from what `as_they_are` and then `pack` gave."""
         operands: dict[str, Tensor | None] = {} if self.has_bias else {"bias": None}
+        forms, state = self.skeleton.filled(list(saved[len(OPERANDS) :])) if self.skeleton else ({}, {})
         if self.rules.unpack is None:
-            return operands | {name: saved[OPERANDS.index(name)] for name in self.names}
-        flat = list(saved[len(OPERANDS) :])
-        for name, tree, others, count in self.forms:
-            leaves = [others[at] if at in others else flat.pop(0) for at in range(count)]
-            packed, trace = private.unflatten(leaves, tree)
+            return operands | {name: saved[OPERANDS.index(name)] for name in self.names}, state
+        for name, (packed, trace) in forms.items():
             operand = site.fitting(self.rules.unpack(name, packed), name, "the unpack rule returned")
             # Nothing differentiates an ordinary backward, which can spare itself the copy.
             unseen = trace is None or (private.is_plain(trace) and not torch.is_grad_enabled())
             operands[name] = operand if unseen else operand + trace
-        return operands
+        return operands, state
 
 
 class Tether(torch.autograd.Function):
