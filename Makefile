@@ -17,6 +17,7 @@ test: env
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-full: env
+	scripts/make-env.sh torchvision
 	"$(BIN)/python" -m pip install --quiet --editable ".[tvm,zoo]"
 	"$(BIN)/python" -m pytest -m "" $(ARGS)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 
 from .autograd.interception.interceptor import Interceptor, is_under_opacus
-from .autograd.interception.watching import watched_forward
+from .autograd.interception.watching import Watched, watched_forward
 from .autograd.rules import FORMAT, Rules, check_format, check_rules, hosted
 from .autograd.rules.baking import baked
 from .autograd.rules.choosing import Include, RulesByLayer, check_choice, picked_name, rules_for
@@ -238,15 +238,15 @@ def convert(
     obstacles = {name: reason for name, layer in picked.items() if (reason := _obstacle(layer, ranks))}
 
     # Everything that can fail comes before the first change.
-    changes = {
+    changes: dict[str, tuple[Any, type, Rules | None]] = {
         name: (layer, _class_for(layer, _counterpart), rules_for(rules, name, layer))
         for name, layer in picked.items()
         if name not in obstacles
     }
     if obstacles:
         listed = "".join(f"\n  {name or 'the model itself'}: {reason}" for name, reason in obstacles.items())
-        advice = "ce.intercept changes no class, and reaches all but TorchScript."
-        warnings.warn(f"convert left these layers alone:{listed}\n{advice}", stacklevel=2)
+        advice = "ce.intercept reaches all but TorchScript"
+        warnings.warn(f"convert left these layers alone ({advice}):{listed}", stacklevel=2)
     elif not picked and include is not None:
         warnings.warn(f"convert changed nothing: include={include!r} picks no convolution", stacklevel=2)
     if bereft := [
@@ -368,8 +368,8 @@ def _peculiarity(layer: Any) -> str | None:
 
 def _override(layer: torch.nn.Module, method: str) -> Any:
     """A method that is set on the layer itself, other than by `intercept`."""
-    own = vars(layer).get(method)
-    return own.inner if own is not None and own is watched_forward(layer) else own
+    own: Any = vars(layer).get(method)
+    return own.inner if isinstance(own, Watched) else own
 
 
 def _class_for(layer: torch.nn.Module, change: Callable[[Any], type]) -> type:

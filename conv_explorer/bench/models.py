@@ -68,7 +68,7 @@ def mobilenet_v2() -> nn.Module:
 MODELS = {"ResNet-18": resnet18, "MobileNetV2": mobilenet_v2}
 
 
-def _step(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[[], None]:
+def training_step(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[[], None]:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
     def step() -> None:
@@ -87,7 +87,7 @@ def run(seconds: float = 1.0, batch: int = 16, size: int = 224) -> dict[str, Any
         images = torch.randn(batch, 3, size, size).to(memory_format=FORMATS[memory_format])
         labels = torch.randint(1000, (batch,))
         models = [*(convert(copy.deepcopy(stock), algorithm=algorithm) for algorithm in ALGORITHMS), stock]
-        *times, theirs = alternate([_step(model, images, labels) for model in models], 10 * seconds)
+        *times, theirs = alternate([training_step(model, images, labels) for model in models], 10 * seconds)
         default, fastest = ({"ours": ours, "torch": theirs, "speedup": theirs / ours} for ours in times)
         rows.append({"model": name, "format": memory_format, **default, "fastest": fastest})
     return {**setup(), "batch": batch, "size": size, "steps": rows}

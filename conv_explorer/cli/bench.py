@@ -7,6 +7,7 @@ suites:
   forward   the 24 layers' forward at batch 1, also beside onnxruntime if that and onnx are installed
   planner   every algorithm that the planner weighed, against its pick
   models    a training step of ResNet-18 and MobileNetV2
+  network   what ce.intercept and ce.survey cost
   scaling   more threads, ten times the batch, scratch memory, denormal weights
   startup   a tiny call, and the first call with and without a compile cache
   explorer  how fast the widget answers (needs Playwright and Chromium)
@@ -31,7 +32,18 @@ from . import UsageError, show
 LAYERS = ("layers", "odd", "1d", "3d")
 MODULES = dict.fromkeys(LAYERS, "conv_explorer.bench.cpu")
 MODULES |= {"check": "conv_explorer.bench.checking", "explorer": "scripts.explorer_speed"}
-SUITES = (*LAYERS, "forward", "planner", "models", "scaling", "startup", "explorer", "check", "cuda")
+SUITES = (
+    *LAYERS,
+    "forward",
+    "planner",
+    "models",
+    "network",
+    "scaling",
+    "startup",
+    "explorer",
+    "check",
+    "cuda",
+)
 # Otherwise glibc maps each large result anew, and the page faults slow torch more than they slow us.
 WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -87,7 +99,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     takers = {
         "layers": (*LAYERS, "forward", "planner", "scaling", "cuda"),
         "only": (*LAYERS, "forward", "planner", "scaling", "cuda"),
-        "seconds": (*LAYERS, "forward", "planner", "scaling", "models", "startup"),
+        "seconds": (*LAYERS, "forward", "planner", "scaling", "models", "network", "startup"),
         "chart": LAYERS,
     }
     for flag, suites in takers.items():

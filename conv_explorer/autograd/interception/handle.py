@@ -46,12 +46,13 @@ class Interception(Report):
     """Prints the convolutions of the latest forward, and whether each was reached."""
 
     def __init__(self, interceptor: Interceptor) -> None:
-        self._interceptor, self._mode = interceptor, None
+        self._interceptor = interceptor
+        self._mode: Watching | None = None  # that of the thread, where there is no model
         if interceptor.model is None:
             seat = Seat(interceptor, None, [""])
             interceptor.begin(seat)
-            self._mode = current() or Watching().__enter__()
-            self._mode.seats = (seat, *self._mode.seats)
+            self._mode = mode = current() or Watching().__enter__()
+            mode.seats = (seat, *mode.seats)
             return
         try:
             interceptor.scan()

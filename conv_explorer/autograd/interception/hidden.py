@@ -25,8 +25,8 @@ def _in_graph(module: Any) -> str | None:
 
 def nodes_behind(output: Any, first: int) -> Iterator[Any]:
     """The nodes of autograd's graph that lead to the tensors in `output`, from the number `first` on."""
-    waiting = [leaf.grad_fn for leaf in private.flatten(output)[0] if isinstance(leaf, Tensor)]
-    seen = {None}
+    waiting: list[Any] = [leaf.grad_fn for leaf in private.flatten(output)[0] if isinstance(leaf, Tensor)]
+    seen: set[Any] = {None}
     while waiting:
         node = waiting.pop()
         if node not in seen and private.number_of(node) >= first:

@@ -64,7 +64,9 @@ def _public(op: str) -> Callable[..., Tensor]:
 def read(name: str, args: Any, kwargs: dict[str, Any]) -> Request:
     """torch has checked the names and types of the arguments before any mode sees them."""
     given = dict(zip(_PARAMETERS[name], args, strict=False)) | kwargs
-    settings = {n: tuple(v) if isinstance(v, list) else v for n, v in given.items() if n in Settings._fields}
+    settings: Any = {
+        n: tuple(v) if isinstance(v, list) else v for n, v in given.items() if n in Settings._fields
+    }
     if name not in OPERATORS:
         rank = given["weight"].ndim - 2
         name = f"conv_transpose{rank}d" if given.get("transposed") else f"conv{rank}d"

@@ -142,7 +142,7 @@ class Call:
 
     def _piece(self, name: str, g: Any, given: dict[str, Any], per_sample: bool = False) -> Tensor:
         site, result = self._site, "output" if name == "forward" else name
-        gradient = () if name == "forward" else (site.fitting(g, "grad_output", _GIVEN),)
+        gradient = [] if name == "forward" else [site.fitting(g, "grad_output", _GIVEN)]
         replaced = {
             key: None if key == "bias" and value is None else site.fitting(value, key, _GIVEN)
             for key, value in given.items()

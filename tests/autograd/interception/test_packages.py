@@ -90,7 +90,7 @@ def step(model, inputs):
 def test_an_identity_rule_reaches_every_convolution_and_gives_torchs_gradients(make, shapes):
     torch.manual_seed(0)
     model, inputs = (
-        make().double().eval(),
+        make().double().eval().requires_grad_(),
         {name: torch.rand(shape).double() for name, shape in shapes.items()},
     )
     (expected, count), ruled = step(model, inputs), []
