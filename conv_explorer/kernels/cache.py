@@ -21,7 +21,6 @@ from typing import Any, TypeVar
 
 import llvmlite
 import numba
-import platformdirs
 from numba.core import caching, ccallback, compiler, compiler_lock, serialize
 
 from ..interrupts import uninterrupted
@@ -49,7 +48,11 @@ def compiled_once(function: Callable[..., Result]) -> Callable[..., Result]:
 
 def cache_folder() -> Path:
     """Where compiled kernels are kept: `$CONV_EXPLORER_CACHE`, or the user's cache folder."""
-    return Path(os.environ.get("CONV_EXPLORER_CACHE") or platformdirs.user_cache_path("conv_explorer"))
+    if chosen := os.environ.get("CONV_EXPLORER_CACHE"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("conv_explorer")
 
 
 @cache
@@ -64,6 +67,27 @@ def _short_hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
+def path_of(backend: str, build: tuple[Any, ...], *names: str) -> Path:
+    """The file for the function with these names. `build` is all that shapes it besides the sources."""
+    return cache_folder() / f"{backend}-{_short_hash(_source_digest(backend), *build)}" / _short_hash(*names)
+
+
+def read(path: Path) -> bytes | None:
+    """What `write` left there, unless it is gone or damaged."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        if content[:32] == _checksum(path, content[32:]):
+            return content[32:]
+    return None
+
+
+def write(path: Path, payload: bytes) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(_checksum(path, payload) + payload)
+
+
 class _Cache(caching.NullCache):
     def __init__(self, backend: str, name: str) -> None:
         self.backend, self.name = backend, name
@@ -71,27 +95,18 @@ class _Cache(caching.NullCache):
     def _path(self, signature: Any, codegen: Any) -> Path:
         versions = (sys.version, numba.__version__, llvmlite.__version__)
         options = (numba.config.BOUNDSCHECK, numba.config.OPT)
-        build = _short_hash(_source_digest(self.backend), versions, options, codegen.magic_tuple())
-        return cache_folder() / f"{self.backend}-{build}" / _short_hash(self.name, str(signature))
+        return path_of(self.backend, (versions, options, codegen.magic_tuple()), self.name, str(signature))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        path = self._path(sig, target_context.codegen())
-        with suppress(OSError):
-            content = path.read_bytes()
-            checksum, payload = content[:32], content[32:]
-            if checksum == _checksum(path, payload):
-                target_context.refresh()
-                return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        if payload := read(self._path(sig, target_context.codegen())):
+            target_context.refresh()
+            return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
         if self.backend != "reference":
             on_compiling.get()()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        path, payload = self._path(sig, cres.codegen), serialize.dumps(cres._reduce())
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(_checksum(path, payload) + payload)
+        write(self._path(sig, cres.codegen), serialize.dumps(cres._reduce()))
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """The CUDA kernels on CUDA tensors: in their own memory, on torch's current stream, with no waiting."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,11 +9,13 @@ from torch import Tensor
 from ..geometry import Geometry
 from ..kernels.cuda import load
 from ..kernels.cuda.availability import status
-from ..kernels.cuda.views import Layout, Queue, View
+from ..kernels.cuda.views import BFLOAT16, Layout, Queue, View
+from . import private
 
-_NAMES = ("float32", "float64", "complex64", "complex128", "int64")
-_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
+_NAMES = ("float16", "float32", "float64", "complex64", "complex128", "int64")
+_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES} | {torch.bfloat16: BFLOAT16}
 _TO_TORCH = {dtype: name for name, dtype in _TO_NUMPY.items()}
+_new = tuple.__new__  # a NamedTuple's own constructor is Python code, and a launch needs eight
 
 
 def run(
@@ -26,27 +27,33 @@ def run(
     bias: Tensor | None = None,
     algorithm: str = "auto",
 ) -> None:
-    operands, biases = (_view(first), _view(second), _view(out)), None if bias is None else _view(bias)
-    with _queue(out.device) as queue:
-        load().primitives.run(queue, primitive, *operands, geometry, biases, algorithm)
+    gpu, biases = out.get_device(), None if bias is None else _view(bias)
+    queue = _queue(gpu, private.current_stream(gpu))
+    load().primitives.run(
+        queue, primitive, _view(first), _view(second), _view(out), geometry, biases, algorithm
+    )
 
 
 def channel_sum(y: Tensor, out: Tensor) -> None:
-    with _queue(out.device) as queue:
-        load().primitives.channel_sum(queue, _view(y), _view(out))
+    gpu = out.get_device()
+    load().primitives.channel_sum(_queue(gpu, private.current_stream(gpu)), _view(y), _view(out))
 
 
 def _view(tensor: Tensor) -> View:
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
-    layout = Layout(tuple(tensor.shape), tensor.stride())
-    return View(tensor.data_ptr(), layout, _TO_NUMPY[tensor.dtype], tensor)
+    address = tensor.data_ptr()
+    if not address:  # on a GPU, reading there would end all CUDA work of the process
+        raise RuntimeError("an operand has elements but no memory for them; was its storage freed?")
+    layout = _new(Layout, (tensor.shape, tensor.stride()))
+    return _new(View, (address, layout, _TO_NUMPY[tensor.dtype], tensor))
 
 
-@contextmanager
-def _queue(device: torch.device) -> Iterator[Queue]:
-    memory = load().memory
-    if device.type == "cuda" and status().runs_on == "simulator":
+@lru_cache(maxsize=256)
+def _queue(gpu: int, stream: int) -> Queue:
+    """`gpu` is -1 for CPU tensors, which can stand in for CUDA ones in the simulator."""
+    memory, device = load().memory, f"cuda:{gpu}" if gpu >= 0 else "cpu"
+    if gpu >= 0 and status().runs_on == "simulator":
         raise RuntimeError(
             f"NUMBA_ENABLE_CUDASIM is set, and the simulator can't read tensors on {device}; "
             "unset it, or move them to the CPU"
@@ -56,5 +63,4 @@ def _queue(device: torch.device) -> Iterator[Queue]:
         # torch hands the memory out again only to work that is queued behind ours.
         return _view(torch.empty(cells, dtype=_TO_TORCH[dtype], device=device))
 
-    with torch.cuda.device(device), memory.selected(device.index):
-        yield memory.queue(torch.cuda.current_stream(device).cuda_stream, allocate)
+    return memory.queue(stream, gpu, allocate)

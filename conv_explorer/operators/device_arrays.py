@@ -1,7 +1,7 @@
 """The adapter for arrays with the CUDA array interface, such as CuPy's.
 
-The operands are read where they are, on the stream of the first that names one. Results are Numba
-device arrays, which any such library can take over without a copy.
+The operands are read where they are, on the stream of the first that names one, and in order with the
+streams of the others. Results are Numba device arrays, which any such library can take over without a copy.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..geometry import Convolution, Shape, is_channels_last
-from ..kernels.cuda import copies, launch, memory, primitives
+from ..kernels.cuda import copies, memory, primitives
 from ..kernels.cuda.views import Layout, View, dense
 from .host import Host, Operands
 from .tasks import refuse_dtypes
@@ -34,8 +34,9 @@ class DeviceArrays(Host):
     def checked(self, operands: Operands, autocast: bool = True) -> Operands:
         views = {name: memory.view_of(array) for name, array in operands.items()}
         refuse_dtypes({name: view.dtype.name for name, view in views.items()})
-        self.stream = memory.common_stream(operands.values())
-        self.queue = memory.queue(self.stream)
+        self.streams = memory.Streams(operands.values())
+        self.queue = memory.queue(self.streams.handle)
+        self.streams.enter()
         return views
 
     def kernels(self, like: View, backend: str, tuned: bool) -> tuple[Any, Callable[[Any], Any]]:
@@ -45,16 +46,16 @@ class DeviceArrays(Host):
         return SimpleNamespace(run=run, channel_sum=channel_sum), lambda view: view
 
     def cast(self, array: View | None, dtype: np.dtype) -> View | None:
-        return array and self._copy(copies.cast, array, dtype, is_channels_last(*array.layout))
+        return array and copies.cast(self.queue, array, dtype, is_channels_last(*array.layout))
 
     def padded(self, conv: Convolution, input: View) -> View:
-        return self._collect(input, [np.array(conv.border(a))[:, None] for a in range(len(conv.padding))])
+        return self._collect(input, [border[:, None] for border in _borders(conv)])
 
     def folded(self, conv: Convolution, padded: View) -> View:
-        return self._collect(padded, [_copies_of_each(conv.border(a)) for a in range(len(conv.padding))])
+        return self._collect(padded, [_copies_of_each(border) for border in _borders(conv)])
 
     def to_numpy(self, array: View) -> np.ndarray:
-        return self.finished(self._copy(copies.cast, array, array.dtype, False)).copy_to_host()
+        return self.finished(copies.cast(self.queue, array, array.dtype)).copy_to_host()
 
     def zeroed(self, new: View) -> View:
         return memory.upload(self.queue, np.zeros(new.shape, new.dtype))
@@ -62,47 +63,42 @@ class DeviceArrays(Host):
     def conjugated(self, array: View) -> View:
         if array.dtype.kind != "c":
             return array
-        return self._copy(copies.conjugate, array, array.dtype, is_channels_last(*array.layout))
+        return copies.fill(self.queue, array, self._like(array, array.shape), copies.conjugate)
 
     def reshaped(self, array: View, shape: Shape) -> View:
         if array.shape == (1, *shape):
             return array.laid_out(Layout(shape, array.layout.strides[1:]))
         if array.layout != dense(array.shape):
-            array = self._copy(copies.cast, array, array.dtype, False)
+            array = copies.cast(self.queue, array, array.dtype)
         return array.laid_out(dense(shape))
 
     def batched(self, array: View) -> View:
-        return _with_axes(array, len(array.shape) + 1)
+        return array.laid_out(Layout((1, *array.shape), (0, *array.layout.strides)))
 
     def none_of(self, array: View) -> View:
         return array.laid_out(dense((0, *array.shape)))
 
     def finished(self, result: View) -> Any:
-        return memory.array_of(result, self.stream)
+        self.streams.leave()
+        return memory.array_of(result, self.streams.own)
 
-    def _copy(self, kernel: Any, view: View, dtype: np.dtype, channels_last: bool) -> View:
-        out = self.queue.empty(dense(view.shape, channels_last), dtype)
-        launch.per_cell(self.queue, kernel, out.layout.size, _with_axes(view, 4), _with_axes(out, 4))
-        return out
+    def _like(self, view: View, shape: Shape) -> View:
+        return self.queue.empty(dense(shape, is_channels_last(*view.layout)), view.dtype)
 
     def _collect(self, view: View, tables: list[np.ndarray]) -> View:
-        layout = dense((*view.shape[:2], *map(len, tables)), is_channels_last(*view.layout))
-        out, uploaded = self.queue.empty(layout, view.dtype), [memory.upload(self.queue, t) for t in tables]
-        launch.per_cell(self.queue, copies.collect, layout.size, view, out, *uploaded)
-        return out
+        out = self._like(view, (*view.shape[:2], *map(len, tables)))
+        tables = [np.zeros((1, 1), np.int64)] * (3 - len(tables)) + tables
+        uploaded = tuple(memory.upload(self.queue, table) for table in tables)
+        return copies.fill(self.queue, view, out, copies.collect, uploaded)
 
 
-def _with_axes(view: View, count: int) -> View:
-    """`view` with leading axes of size 1 added."""
-    (shape, strides), more = view.layout, count - len(view.shape)
-    return view.laid_out(Layout((1,) * more + shape, (0,) * more + strides))
+def _borders(conv: Convolution) -> list[np.ndarray]:
+    return [conv.source(axis, np.arange(size)) for axis, size in enumerate(conv.padded_shape[2:])]
 
 
-def _copies_of_each(border: list[int]) -> np.ndarray:
+def _copies_of_each(border: np.ndarray) -> np.ndarray:
     """For each position of the input, those of the padded input that copy it, and then -1s."""
-    counts = np.bincount(border)
+    counts, positions = np.bincount(border), np.argsort(border, kind="stable")
     table = np.full((len(counts), counts.max()), -1)
-    for position, source in enumerate(border):
-        counts[source] -= 1
-        table[source, counts[source]] = position
+    table[np.arange(counts.max()) < counts[:, None]] = positions
     return table

@@ -84,7 +84,7 @@ class Host(ABC):
                     later.append((prepared.program, (a, b, c, address(out))))
                 return out
         check_fit(task, first, second, bias)
-        if first.dtype in self.half_types:
+        if self._needs_float32(first, task.options.backend):
             return self.cast(self._run_on_copies(self.float32, first, second, bias, task), first.dtype)
         primitive, geometry, (backend, algorithm), channels_last = task
         shape = geometry.result_shape(primitive, first.shape, second.shape)
@@ -97,11 +97,15 @@ class Host(ABC):
         kernels.run(primitive, view(first), view(second), view(out), geometry, view(bias), algorithm)
         return out
 
+    def _needs_float32(self, array: Array, backend: str) -> bool:
+        """The CUDA kernels read half types in place."""
+        return array.dtype in self.half_types and backend != "cuda" and self.is_cpu(array)
+
     def _run_on_copies(self, dtype: Any, first: Array, second: Array, bias: Array, task: Task) -> Array:
         return self.run(self.cast(first, dtype), self.cast(second, dtype), self.cast(bias, dtype), task)
 
     def run_channel_sum(self, y: Array, backend: str) -> Array:
-        if y.dtype in self.half_types:
+        if self._needs_float32(y, backend):
             return self.cast(self.run_channel_sum(self.cast(y, self.float32), backend), y.dtype)
         out = self.new(y, y.shape[1:2], (1,))
         if 0 in y.shape:

@@ -44,6 +44,8 @@ is_forward_grad_enabled = _find("_C._is_fwd_grad_enabled")
 set_forward_grad_enabled = _find("autograd.forward_ad._set_fwd_grad_enabled")
 to_dlpack = _find("_C._to_dlpack_versioned")
 one_level_at_a_time = _find("_functorch.utils.enable_single_level_autograd_function")
+# The handle of a GPU's current stream, without the Python objects of the public way.
+current_stream = _find("_C._cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
 flatten, unflatten = _find("utils._pytree.tree_flatten"), _find("utils._pytree.tree_unflatten")
 
 function_modes = _find("overrides._get_current_function_mode_stack", list)

@@ -119,6 +119,8 @@ class _Memory:
 
 
 def _array(tensor: Tensor | None) -> np.ndarray | None:
+    if tensor is not None and tensor.dtype == torch.bfloat16:  # for the CUDA kernels, which take its bits
+        tensor = tensor.detach().view(torch.uint16)
     array = None if tensor is None else np.from_dlpack(_Memory(tensor))
     return array if array is None or array.flags.aligned else array.copy()
 

@@ -2,12 +2,12 @@
 
 simple        the first rung: a thread per cell, to learn from and for the rare dtypes
 problem       the three primitives as one sum, which the tuned kernels compute:
-tiled, tiling   as a matrix product, in tiles of shared memory and registers
+tiled, tiling   as a matrix product, in tiles of shared memory and registers, which `borders` guards
 strips, sums    for depthwise layers and others with few filters
-language      the words in which the tuned kernels are written
+language      the words in which the tuned kernels are written, with `assembly` and `floats`
 plan          which kernel, on what grid
 primitives    a primitive from start to end, on `views` of device memory
-launch        compiling and launching; `simulation` stands in for the GPU
+launch        launching, through the `driver` of a GPU or in a `simulation`
 memory        streams, allocation and copies; `copies` has the kernels for those on the device
 availability  whether any of this can run here
 """

@@ -3,14 +3,17 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import cache
-from typing import NamedTuple
+from importlib import import_module, metadata
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numba
 import numpy as np
 
-INSTALL = 'pip install ".[cuda]" in the conv-explorer checkout'
 SIMULATE = "To run the same kernels slowly without a GPU, set NUMBA_ENABLE_CUDASIM=1 before Python starts."
+OLDEST_NUMBA_CUDA = (0, 22)
 
 
 class Status(NamedTuple):
@@ -21,30 +24,79 @@ class Status(NamedTuple):
 @cache
 def status() -> Status:
     try:
-        from numba import cuda
-    except (ImportError, AttributeError) as error:
-        return Status(None, f"numba.cuda fails to import ({error}); run {INSTALL}")
+        cuda = import_numba_cuda()
+    except Exception as error:  # its bindings have errors of their own for versions that don't match
+        return Status(None, f"numba.cuda fails to import ({_cause(error)}); run {_install()}")
     if numba.config.ENABLE_CUDASIM:
         return Status("simulator", "Numba's CUDA simulator, on the CPU")
-    package = "numba-cuda" if cuda.implementation == "NVIDIA" else "Numba's built-in CUDA target"
-    if package == "numba-cuda" and not hasattr(np, "row_stack"):
-        return Status(
-            None, f'numba-cuda can\'t compile with NumPy {np.__version__}; run pip install "numpy<2.5"'
-        )
-    cause = "the driver lists none"
+    built_in = cuda.implementation != "NVIDIA"
+    package = "Numba's built-in CUDA target" if built_in else f"numba-cuda {metadata.version('numba-cuda')}"
+    if not built_in and _numbers(package.split()[1]) < OLDEST_NUMBA_CUDA:
+        return Status(None, f"{package} is too old; run {_install()}")
+    cause, driver = "the driver lists none", 0
     try:
+        driver = cuda.cudadrv.driver.driver.get_version()[0]
+        if built_in and driver >= 13 and _numbers(numba.__version__) < (0, 63):
+            crash = f"{package} crashes on drivers from 580 on, in Numba {numba.__version__}"
+            return Status(None, f'{crash}; run {_install()}, or pip install "numba>=0.63"')
         names = [gpu.name if isinstance(gpu.name, str) else gpu.name.decode() for gpu in cuda.gpus]
-    except Exception as error:  # the two packages, and the bindings below them, each have errors of their own
-        names, cause = [], " ".join(str(error).split()).partition(". ")[0].rstrip(":")
+    except Exception as error:
+        names, cause = [], _cause(error)
     if not names:
         return Status(
             None,
             f"no NVIDIA GPU was found ({cause}); on a machine that has one, install its driver, check "
-            f"CUDA_VISIBLE_DEVICES and run {INSTALL}",
+            f"CUDA_VISIBLE_DEVICES and run {_install()}",
         )
-    if not cuda.is_available():
-        return Status(None, f"{package} finds the GPU but not the CUDA compiler (libNVVM); run {INSTALL}")
+    if driver < 12:
+        return Status(None, f"the driver is for CUDA {driver}; install one for CUDA 12 (525) or later")
+    try:
+        cause, toolkit = "libNVVM", cuda.runtime.get_version()[0] if cuda.is_available() else 0
+    except Exception as error:
+        cause, toolkit = _cause(error), 0
+    if not toolkit:
+        return Status(
+            None, f"{package} finds the GPU but not the CUDA compiler ({cause}); run {_install(driver)}"
+        )
+    if toolkit > driver:
+        return Status(
+            None,
+            f"the driver is for CUDA {driver}, and can't run what CUDA {toolkit} compiles; update it, or "
+            f"in an environment without CUDA {toolkit} run {_install(driver)}",
+        )
     return Status("gpu", f"{', '.join(names)}, through {package}")
+
+
+def import_numba_cuda() -> Any:
+    """`numba.cuda`, ready to compile.
+
+    numba-cuda teaches its compiler `np.row_stack`, which NumPy 2.5 has dropped. So a stand-in has that name
+    while the module that asks for it loads, and NumPy is as it was afterwards.
+    """
+    stand_in = patch.object(np, "row_stack", lambda arrays: None, create=True)
+    with nullcontext() if hasattr(np, "row_stack") else stand_in:
+        cuda = import_module("numba.cuda")
+        if not numba.config.ENABLE_CUDASIM and cuda.implementation == "NVIDIA":
+            import_module("numba.cuda.np.arrayobj")
+    return cuda
+
+
+def _install(driver: int = 13) -> str:
+    """The command for the CUDA that the driver runs and that torch, if it is installed, was built for."""
+    try:
+        needs = " ".join(metadata.requires("torch") or ())
+    except metadata.PackageNotFoundError:
+        needs = ""
+    extra = "cuda12" if driver < 13 or "-cu12" in needs else "cuda"
+    return f'pip install ".[{extra}]" in the conv-explorer checkout'
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(":")
 
 
 def gpu_or_simulator() -> Status:

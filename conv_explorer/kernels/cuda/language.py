@@ -4,7 +4,9 @@ Numba widens all integer arithmetic to 64 bits, which a GPU emulates at twice th
 an expression in `i32` lets the compiler narrow the whole of it again.
 """
 
+import re
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import numba
@@ -36,6 +38,21 @@ u32: Callable[[int], int] = _wrap_unsigned if SIMULATED else numba.uint32
 def device(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that kernels call. The simulator lets it use `cuda` only in the kernel's own module."""
     return function if SIMULATED else cuda.jit(device=True)(function)
+
+
+def family(make: Callable[..., Kernel]) -> Callable[..., Kernel]:
+    """For a function that makes kernels. Each is made once, and gets the name under which it is stored."""
+
+    @cache
+    @wraps(make)
+    def named(*variant: Any) -> Kernel:
+        kernel = make(*variant)
+        kernel.__qualname__ = "_".join(
+            [kernel.__name__, *re.findall(r"\w+\b(?![=(])", " ".join(map(str, variant)))]
+        )
+        return kernel
+
+    return named
 
 
 @device

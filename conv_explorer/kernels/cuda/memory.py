@@ -1,46 +1,69 @@
 """Devices, streams and memory, as Numba offers them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from . import simulation
 from .language import SIMULATED
-from .views import Layout, Queue, View, dense
-
-
-def selected(device: int) -> AbstractContextManager[Any]:
-    """Makes `device` the current one, and the previous one again afterwards."""
-    return nullcontext() if SIMULATED else cuda.gpus[device]
+from .launch import machine
+from .views import DEFAULT_STREAM, Layout, Queue, View, dense
 
 
 def allocate(cells: int, dtype: np.dtype) -> View:
     return view_of(cuda.device_array(max(cells, 1), dtype))
 
 
-def queue(stream: int = 0, allocator: Callable[[int, np.dtype], View] | None = None) -> Queue:
-    """A queue on the current device, for the stream with this handle."""
+def queue(
+    stream: int = DEFAULT_STREAM,
+    gpu: int | None = None,
+    allocator: Callable[[int, np.dtype], View] | None = None,
+) -> Queue:
+    """A queue for the stream with this handle, by default on the current GPU and with Numba's memory."""
     if SIMULATED:
-        return Queue(cuda.stream(), simulation.MULTIPROCESSORS, allocator or allocate)
-    return Queue(*_stream_and_size(cuda.get_current_device().id, stream), allocator or allocate)
+        return Queue(0, stream, machine.MULTIPROCESSORS, allocator or allocate)
+    gpu = int(cuda.get_current_device().id) if gpu is None else gpu
+    return Queue(gpu, stream, cuda.gpus[gpu].MULTIPROCESSOR_COUNT, allocator or allocate)
 
 
-@lru_cache(maxsize=256)
-def _stream_and_size(device: int, stream: int) -> tuple[Any, int]:
-    return cuda.external_stream(stream) if stream else 0, cuda.gpus[device].MULTIPROCESSOR_COUNT
+class Streams:
+    """The streams of one call's operands. We work on the first, in the order that the interface demands."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        named: dict[int, Any] = {}
+        for array in () if SIMULATED else arrays:
+            handle, is_numba = _interface(array).get("stream"), hasattr(array, "__cuda_ndarray__")
+            # Numba names no stream for an array on the default one, though work on it may be queued there.
+            if handle is not None or is_numba:
+                # Numba's own object keeps its stream alive for as long as our result names it.
+                stream = array.stream if is_numba else _stream(handle)
+                named.setdefault(handle or DEFAULT_STREAM, stream)
+        self.handle = next(iter(named), DEFAULT_STREAM)
+        self.own, *self.others = named.values() or [0]
+
+    def enter(self) -> None:
+        """Our work waits for all that is queued on the other streams. The host waits for nothing."""
+        for other in self.others:
+            _order(other, [self.own])
+
+    def leave(self) -> None:
+        """What is queued on the other streams from here on, and may change an operand, waits for our work."""
+        if self.others:
+            _order(self.own, self.others)
 
 
-def common_stream(arrays: Iterable[Any]) -> int:
-    """The handle of the first stream that the arrays name, once their other streams have finished."""
-    named = filter(None, (_interface(array).get("stream") for array in arrays))
-    first, *others = dict.fromkeys(named) or [0]
-    for other in others:
-        queue(other).stream.synchronize()
-    return first
+def _order(earlier: Any, later: list[Any]) -> None:
+    event = cuda.event(timing=False)
+    event.record(earlier)
+    for stream in later:
+        event.wait(stream)
+
+
+def _stream(handle: int) -> Any:
+    """Numba's object for a stream, which is 0 for the default one."""
+    return 0 if SIMULATED or handle in (0, DEFAULT_STREAM) else cuda.external_stream(handle)
 
 
 def _interface(array: Any) -> dict[str, Any]:
@@ -67,12 +90,9 @@ def view_of(array: Any) -> View:
     return View(address, layout, dtype, array)
 
 
-def array_of(view: View, stream: int = 0) -> Any:
-    """A Numba device array over the view's memory, whose readers wait for the stream with this handle."""
-    if SIMULATED:
-        return simulation.device_array(view)
-    interface = view.interface | {"stream": stream or None}
-    return cuda.from_cuda_array_interface(interface, owner=view.owner, sync=False)
+def array_of(view: View, stream: Any = 0) -> Any:
+    """A Numba device array over the view's memory, whose readers wait for this stream of Numba's."""
+    return machine.device_array(view, stream)
 
 
 def upload(queue: Queue, array: np.ndarray) -> View:
@@ -80,7 +100,10 @@ def upload(queue: Queue, array: np.ndarray) -> View:
     array = np.array(array, order="K")
     view = queue.allocate(array.size, array.dtype)
     if array.size:
-        array_of(view).copy_to_device(array.ravel("K"), stream=queue.stream)
+        stream = _stream(queue.stream)
+        array_of(view).copy_to_device(array.ravel("K"), stream=stream)
+        if stream:  # the copy is only queued, and `array` is about to be freed
+            stream.synchronize()
     return view.laid_out(_layout(array))
 
 
@@ -89,7 +112,7 @@ def downloading(queue: Queue, out: np.ndarray) -> Iterator[View]:
     """Device memory laid out like the dense `out`, which receives it at the end of the block."""
     view = queue.allocate(out.size, out.dtype)
     yield view.laid_out(_layout(out))
-    array_of(view).copy_to_host(out.ravel("K"))
+    array_of(view, _stream(queue.stream)).copy_to_host(out.ravel("K"))
 
 
 def _layout(array: np.ndarray) -> Layout:

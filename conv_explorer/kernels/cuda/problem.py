@@ -2,25 +2,27 @@
 
 In each group, the tuned kernels compute
 
-    out[n, f, i, j] = sum over c, kh, kw of source[n, c, h, w] * filter[f, c, kh, kw]
+    out[n, f, z, i, j] = sum over c, kd, kh, kw of source[n, c, d, h, w] * filter[f, c, kd, kh, kw]
 
-where `h` follows from `i` and `kh`, and `w` from `j` and `kw`, by a `Stepping`. That is `gather` as it
+where `h` follows from `i` and `kh` by a `Stepping`, and likewise `d` and `w`. That is `gather` as it
 stands. The other two differ only in the strides and the walks, so no operand is ever rearranged:
 
                  source      filter      out         h
     gather       x[n, c]     w[f, c]     y[n, f]     i * stride + kh * dilation - padding
     scatter      y[n, c]     w[c, f]     x[n, f]     (i - kh * dilation + padding) / stride, if whole
     correlate    x[c, n]     y[c, f]     w[f, n]     i * dilation + kh * stride - padding
+
+An image has a depth of 1. A signal is one column, since the kernels give a thread cells below one another.
 """
 
 from math import gcd
 from typing import NamedTuple
 
-from ...geometry import Axis, Geometry
+from ...geometry import UNIT, Axis, Geometry
 from .language import Pointer, ceil_divide, device, divide, i32, smaller
 from .views import Layout
 
-FAR = 2**30  # a position that stays outside the source whatever real position is added to it
+Term = tuple[int, int, int, int]  # a channel, and a tap of each axis
 
 
 class Stepping(NamedTuple):
@@ -42,13 +44,23 @@ class Stepping(NamedTuple):
 
 
 class CellStrides(NamedTuple):
-    """In cells: for the group, and for the four indices that the sum above gives the operand."""
+    """In cells: for the group, and for the five indices that the sum above gives the operand."""
 
     group: int
     outer: int
     inner: int
+    depth: int
     row: int
     col: int
+
+    @property
+    def spatial(self) -> tuple[int, int, int]:
+        return self.depth, self.row, self.col
+
+    @property
+    def along(self) -> int:
+        """Of the innermost spatial axis that has more than one cell."""
+        return self.col or self.row or self.depth
 
 
 class Relabelled(NamedTuple):
@@ -56,6 +68,7 @@ class Relabelled(NamedTuple):
     batch: int  # n
     filters: int  # f, per group
     channels: int  # c, per group
+    depth: Stepping
     rows: Stepping
     cols: Stepping
     source: CellStrides
@@ -64,31 +77,44 @@ class Relabelled(NamedTuple):
     biased: bool = False
     bias_stride: int = 0
 
+    @property
+    def walks(self) -> tuple[Stepping, Stepping, Stepping]:
+        return self.depth, self.rows, self.cols
+
+    @property
+    def is_deep(self) -> bool:
+        return self.depth != _walk("gather", UNIT)
+
 
 def relabel(primitive: str, first: Layout, second: Layout, out: Layout, geometry: Geometry) -> Relabelled:
     """`primitive` as the one sum. `first` is always the source, and `second` the filter."""
-    groups, swap = geometry.groups, primitive == "correlate"
-    walks = _walk(primitive, geometry.rows), _walk(primitive, geometry.cols)
+    groups, swap, places = geometry.groups, primitive == "correlate", _places(geometry)
+    depth, rows, cols = (
+        _walk("gather", UNIT) if at is None else _walk(primitive, geometry.axes[at]) for at in places
+    )
     if swap:
         counts = out.shape[1], out.shape[0] // groups, first.shape[0]
     else:
         counts = out.shape[0], out.shape[1] // groups, first.shape[1] // groups
-    return Relabelled(
-        groups,
-        *counts,
-        *walks,
-        _grouped(first, 1, groups, swap=swap),
-        _grouped(second, 1 if swap else 0, groups, swap=primitive != "gather"),
-        _grouped(out, 0 if swap else 1, groups, swap=swap),
-    )
+
+    def grouped(layout: Layout, axis: int, swap: bool) -> CellStrides:
+        """The strides with `axis` cut into groups, and perhaps with the first two axes exchanged."""
+        # An axis of size 1 may have any stride, even one that 32 bits can't hold.
+        outer, inner, *spatial = (stride * (size > 1) for size, stride in zip(*layout, strict=True))
+        group = layout.shape[axis] // groups * layout.strides[axis] * (groups > 1)
+        leads = (inner, outer) if swap else (outer, inner)
+        return CellStrides(group, *leads, *(0 if at is None else spatial[at] for at in places))
+
+    source, filter = grouped(first, 1, swap), grouped(second, int(swap), primitive != "gather")
+    return Relabelled(groups, *counts, depth, rows, cols, source, filter, grouped(out, int(not swap), swap))
 
 
-def _grouped(layout: Layout, axis: int, groups: int, swap: bool) -> CellStrides:
-    """The strides with `axis` cut into groups, and perhaps with the first two axes exchanged."""
-    # An axis of size 1 may have any stride, even one that 32 bits can't hold.
-    outer, inner, row, col = (stride * (size > 1) for size, stride in zip(*layout, strict=True))
-    group = layout.shape[axis] // groups * layout.strides[axis] * (groups > 1)
-    return CellStrides(group, inner, outer, row, col) if swap else CellStrides(group, outer, inner, row, col)
+def _places(geometry: Geometry) -> list[int | None]:
+    """The axes that serve as depth, rows and columns. One that changes nothing is left out."""
+    kept: list[int | None] = [
+        index for index, axis in enumerate(geometry.axes) if axis._replace(stride=1, dilation=1) != UNIT
+    ]
+    return kept if len(kept) == 3 else [None, *kept, None, None][:3]
 
 
 def _walk(primitive: str, axis: Axis) -> Stepping:
@@ -131,9 +157,18 @@ def phase_of(walk: Stepping, first: int) -> Phase:
 
 
 @device
-def offset(strides: CellStrides, group: int, outer: int, inner: int, row: int, col: int) -> int:
-    plane = group * strides.group + outer * strides.outer + inner * strides.inner
-    return i32(plane + row * strides.row + col * strides.col)
+def without_depth(p: Relabelled) -> Relabelled:
+    """The same problem, if it is not deep. From these constants the compiler drops all work on the depth."""
+    zero, one = i32(0), i32(1)
+    depth = Stepping(one, one, one, zero, one, one, one, one, one)
+    counts, strides = (p.groups, p.batch, p.filters, p.channels), (p.source, p.filter, p.out)
+    return Relabelled(*(counts + (depth, p.rows, p.cols) + strides + (p.biased, p.bias_stride)))
+
+
+@device
+def offset(strides: CellStrides, group: int, outer: int, inner: int, depth: int, row: int, col: int) -> int:
+    volume = group * strides.group + outer * strides.outer + inner * strides.inner
+    return i32(volume + depth * strides.depth + row * strides.row + col * strides.col)
 
 
 @device
@@ -142,12 +177,16 @@ def bias_of(bias: Pointer, p: Relabelled, group: int, f: int) -> float:
 
 
 @device
-def digits(index: int, count: int, height: int, width: int, interleaved: bool) -> tuple[int, int, int]:
-    """Which of `count` planes, which row and which column. `interleaved` counts the planes fastest."""
-    if interleaved:
-        rest, plane = divide(index, count)
-        row, col = divide(rest, width)
-    else:
-        rest, col = divide(index, width)
-        plane, row = divide(rest, height)
-    return plane, row, col
+def digits(
+    index: int, count: int, depth: int, height: int, width: int, interleaved: bool
+) -> tuple[int, int, int, int]:
+    """Which of `count` volumes, and where in it. `interleaved` counts the volumes fastest.
+
+    An index beyond the last cell gives a volume beyond the last, or if `interleaved`, a plane.
+    """
+    rest, volume = divide(index, count) if interleaved else (i32(index), i32(0))
+    rest, col = divide(rest, width)
+    plane, row = divide(rest, height)
+    if not interleaved:
+        volume, plane = divide(plane, depth)
+    return volume, plane, row, col

@@ -5,6 +5,7 @@ Here a kernel that steps outside an operand raises, which neither a GPU nor Numb
 
 import sys
 import threading
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -13,7 +14,7 @@ import numpy as np
 from numba import cuda
 
 from .language import Kernel
-from .views import Layout, View
+from .views import Layout, View, stored_as
 
 MULTIPROCESSORS = 1  # the simulator runs one block at a time
 
@@ -38,13 +39,13 @@ def _host_array(view: View) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=view.interface, owner=view.owner))
 
 
-def device_array(view: View) -> Any:
+def device_array(view: View, stream: Any) -> Any:
     return cuda.devicearray.FakeCUDAArray(_host_array(view))
 
 
 class CheckedArray:
     def __init__(self, view: View) -> None:
-        self.cells = _host_array(view)
+        self.cells = _host_array(view).view(stored_as(view.dtype))
         self.shape, self.size = self.cells.shape, self.cells.size
 
     def _checked(self, index: Any) -> Any:
@@ -71,10 +72,14 @@ class CheckedPointer(CheckedArray):
         return super()._checked(index - self.lowest)
 
 
-def launch(kernel: Kernel, blocks: int, threads: int, arguments: tuple[Any, ...], pointers: bool) -> None:
-    checked = CheckedPointer if pointers else CheckedArray
-    arguments = tuple(checked(value) if isinstance(value, View) else value for value in arguments)
+def launcher(
+    gpu: int, kernel: Kernel, blocks: int, threads: int, operands: tuple[Any, ...], numbers: tuple[Any, ...]
+) -> Callable[[int, tuple[View, ...]], None]:
+    checked = CheckedPointer if operands[0][1] is None else CheckedArray
+    return lambda stream, views: _launch(kernel, blocks, threads, (*map(checked, views), *numbers))
 
+
+def _launch(kernel: Kernel, blocks: int, threads: int, arguments: tuple[Any, ...]) -> None:
     with _one_launch_at_a_time, patch("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", _shared_array):
         # The simulator spins while it waits for its threads, and each turn lasts a whole switch interval.
         interval = sys.getswitchinterval()

@@ -1,6 +1,6 @@
 """The default kernel: the one sum of `problem` as a matrix product that is never written down.
 
-    out[f, (n, i, j)] = sum over (c, kh, kw) of filter[f, (c, kh, kw)] * source[(c, kh, kw), (n, i, j)]
+    out[f, pixel] = sum over the terms of filter[f, term] * source[term, pixel]
 
 A block computes one tile of this product. For a few terms at a time, its threads copy a slab of each
 factor to shared memory, and each multiplies its share of the two slabs into registers while the next
@@ -11,13 +11,15 @@ tables, so the main loop never divides and has its registers free for the sums.
 """
 
 import math
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba import cuda, int32
 
-from .language import Kernel, Pointer, Scratch, device, divide, i32, inside, smaller, u32, unrolled
-from .problem import FAR, Phase, Relabelled, bias_of
+from .assembly import here, read_if
+from .borders import is_within
+from .floats import Format
+from .language import Kernel, Pointer, Scratch, device, divide, family, i32, smaller, u32, unrolled
+from .problem import Phase, Relabelled, bias_of
 from .tiling import (
     NOWHERE,
     RUN,
@@ -26,6 +28,7 @@ from .tiling import (
     Tile,
     job_of,
     line_of,
+    loaded_slot,
     loader,
     locate_pixel,
     locate_term,
@@ -35,8 +38,9 @@ from .tiling import (
     term_range,
 )
 
-SOURCE, H, W, OUT, FILTER = 0, 1, 2, 3, 3  # the fields of the tables
-JOB_WORDS = 4 + 2 * len(Phase._fields)
+SOURCE, POSITION, OUT = 0, 1, 2  # the fields of the table of pixels,
+LOW, HIGH, FILTER = 1, 2, 3  # and after SOURCE, those of the table of terms
+JOB_WORDS = 4 + 3 * len(Phase._fields)
 
 
 class Shared(NamedTuple):
@@ -52,24 +56,23 @@ class Shared(NamedTuple):
 
 @device
 def write_job(job: Job, w: Scratch) -> None:
-    w[0], w[1], w[2], w[3], (w[4], w[5], w[6], w[7], w[8]), (w[9], w[10], w[11], w[12], w[13]) = job
+    w[0], w[1], w[2], w[3] = job.group, job.part, job.first_filter, job.first_pixel
+    w[4], w[5], w[6], w[7], w[8] = job.depth
+    w[9], w[10], w[11], w[12], w[13] = job.rows
+    w[14], w[15], w[16], w[17], w[18] = job.cols
 
 
 @device
 def read_job(w: Scratch) -> Job:
-    rows, cols = Phase(w[4], w[5], w[6], w[7], w[8]), Phase(w[9], w[10], w[11], w[12], w[13])
-    return Job(w[0], w[1], w[2], w[3], rows, cols)
+    depth, rows = Phase(w[4], w[5], w[6], w[7], w[8]), Phase(w[9], w[10], w[11], w[12], w[13])
+    return Job(w[0], w[1], w[2], w[3], depth, rows, Phase(w[14], w[15], w[16], w[17], w[18]))
 
 
-@device
-def in_source(p: Relabelled, shared: Shared, slot: int, h: int, w: int) -> bool:
-    rows, cols = p.rows.source_size, p.cols.source_size
-    return inside(shared.pixels[H, slot] + h, rows) & inside(shared.pixels[W, slot] + w, cols)
-
-
-@cache
-def kernel(tile: Tile, real: Any) -> Kernel:
-    """The kernel for one tile and one float type. The sizes become constants, so the loops unroll."""
+@family
+def kernel(tile: Tile, given: Format, written: Format) -> Kernel:
+    """The kernel for one tile and its float types. The sizes become constants, so the loops unroll."""
+    held, real, widen = given.held, given.real, given.widen
+    narrow, reread, in_stretches = written.narrow, written.widen, not written.is_half
     filters, pixels, terms, own_filters, own_pixels, table = tile
     threads, down, across = tile.threads, filters // own_filters, pixels // own_pixels
     lanes = threads // terms
@@ -86,7 +89,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             slot = u32(cuda.threadIdx.x + turn * threads)
             if slot < pixels:
                 entry = locate_pixel(line_of(slot, source_loads, lanes), p, schedule, job)
-                for field in range(4):
+                for field in range(3):
                     shared.pixels[field, slot] = entry[field]
             if slot < filters:
                 f = smaller(job.first_filter + line_of(slot, filter_loads, lanes), p.filters - 1)
@@ -94,41 +97,42 @@ def kernel(tile: Tile, real: Any) -> Kernel:
 
     @device
     def list_terms(p: Relabelled, schedule: Schedule, shared: Shared, listed: int) -> int:
-        """Fill the table with the terms that follow the first `listed`, and return how many."""
+        """Fill the table with the terms that follow the first `listed`, and return how many follow."""
         job = read_job(shared.job)
         start, stop = term_range(p, schedule, job)
         count, index = smaller(table, stop - start - listed), cuda.threadIdx.x
         while count > 0 and index < count + overrun:
-            to_source, h, w, to_filter = locate_term(
+            to_source, low, high, to_filter = locate_term(
                 start + listed + smaller(index, count - 1), p, schedule, job
             )
             entry = shared.terms[u32(index)]
-            entry[SOURCE], entry[W], entry[FILTER] = to_source, w, to_filter
-            entry[H] = h if index < count else FAR  # a term past the last finds only zeros in the source
+            entry[SOURCE], entry[LOW], entry[FILTER] = to_source, low, to_filter
+            entry[HIGH] = high if index < count else low  # a term past the last finds only zeros
             index = i32(index + threads)
-        return count
+        return i32(stop - start - listed)
 
     @device
     def fetch_filter(filter: Pointer, shared: Shared, term: int, lane: int, into: Scratch) -> None:
         added = shared.terms[u32(term), FILTER]
         for index in range(filter_loads):
-            into[index] = filter[i32(shared.filters[u32(lane * filter_loads + index)] + added)]
+            into[index] = filter[i32(shared.filters[loaded_slot(lane, lanes, filter_loads, index)] + added)]
 
     @device
     def fetch_source(
-        source: Pointer, p: Relabelled, shared: Shared, term: int, lane: int, into: Scratch
+        source: Pointer, schedule: Schedule, shared: Shared, term: int, lane: int, into: Scratch
     ) -> None:
         entry = shared.terms[u32(term)]
-        added, h, w = entry[SOURCE], entry[H], entry[W]
+        added, low, high = entry[SOURCE], entry[LOW], entry[HIGH]
         for index in range(source_loads):
-            slot = u32(lane * source_loads + index)
-            at = i32(shared.pixels[SOURCE, slot] + added)
-            into[index] = source[at] if in_source(p, shared, slot, h, w) else real(0)
+            slot = loaded_slot(lane, lanes, source_loads, index)
+            found = is_within(schedule.border, shared.pixels[POSITION, slot], low, high)
+            into[index] = read_if(source, i32(shared.pixels[SOURCE, slot] + added), found)
 
     @device
     def store(fetched: Scratch, loads: int, slab: Scratch, term: int, lane: int) -> None:
+        """Widened only here: doing so as they are fetched would wait for the cells to arrive."""
         for index in range(loads):
-            slab[u32(term), u32(lane * loads + index)] = fetched[index]
+            slab[u32(term), loaded_slot(lane, lanes, loads, index)] = widen(fetched[index])
 
     @device
     def multiply_term(term: int, state: tuple[Scratch, Scratch, Scratch]) -> None:
@@ -145,21 +149,20 @@ def kernel(tile: Tile, real: Any) -> Kernel:
     def add_terms(
         source: Pointer,
         filter: Pointer,
-        p: Relabelled,
         schedule: Schedule,
         shared: Shared,
         count: int,
         totals: Scratch,
     ) -> None:
         """The main loop, over the `count` terms of the table."""
-        next_filter = cuda.local.array(filter_loads, real)
-        next_source = cuda.local.array(source_loads, real)
+        next_filter = cuda.local.array(filter_loads, held)
+        next_source = cuda.local.array(source_loads, held)
         filter_term, filter_lane = loader(cuda.threadIdx.x, threads, terms, schedule.filter_along_terms)
         source_term, source_lane = loader(cuda.threadIdx.x, threads, terms, schedule.source_along_terms)
         done, stage = i32(0), u32(0)
         while done < i32(count + terms):
             fetch_filter(filter, shared, done + filter_term, filter_lane, next_filter)
-            fetch_source(source, p, shared, done + source_term, source_lane, next_source)
+            fetch_source(source, schedule, shared, done + source_term, source_lane, next_source)
             if done > 0:  # the first turn only fetches
                 multiply((shared.filter_slabs[stage], shared.source_slabs[stage], totals))
             done, stage = i32(done + terms), u32(stage ^ 1)
@@ -169,21 +172,30 @@ def kernel(tile: Tile, real: Any) -> Kernel:
 
     @device
     def start_of(bias: Pointer, p: Relabelled, job: Job, f: int) -> float:
-        return bias_of(bias, p, job.group, f) if p.biased and job.part == 0 else real(0)
+        return widen(bias_of(bias, p, job.group, f)) if p.biased and job.part == 0 else real(0)
 
     @device
-    def write(bias: Pointer, out: Pointer, p: Relabelled, shared: Shared, totals: Scratch) -> bool:
-        """Store the thread's cells, and return whether a NaN may be among them."""
-        job, (row, col), checksum = read_job(shared.job), seat(cuda.threadIdx.x, down, across), real(0)
+    def write(
+        bias: Pointer, out: Pointer, p: Relabelled, shared: Shared, totals: Scratch, first: bool
+    ) -> bool:
+        """Store the thread's cells, and return whether a NaN may be among them.
+
+        The first stretch is added to the bias, and each later one to what out holds.
+        """
+        job, (row, col) = read_job(shared.job), seat(here(cuda.threadIdx.x), down, across)
+        earlier, checksum = cuda.local.array(own_pixels, real), real(0)
         for r in range(own_filters):
             f = i32(job.first_filter + line_of(slot_of(row, down, r), filter_loads, lanes))
             if f < p.filters:
-                extra = start_of(bias, p, job, f)
-                for q in range(own_pixels):
-                    checksum += totals[r, q]
+                extra, line = start_of(bias, p, job, f), i32(f * p.out.inner)
+                for q in range(own_pixels):  # with no store between them, the loads wait together
                     at = shared.pixels[OUT, slot_of(col, across, q)]
+                    earlier[q] = extra if first | (at == NOWHERE) else reread(out[i32(at + line)])
+                for q in range(own_pixels):
+                    at, total = shared.pixels[OUT, slot_of(col, across, q)], totals[r, q] + earlier[q]
+                    checksum += total
                     if at != NOWHERE:
-                        out[i32(at + f * p.out.inner)] = totals[r, q] + extra
+                        out[i32(at + line)] = narrow(total)
         return math.isnan(checksum)
 
     @device
@@ -206,15 +218,21 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             filter_slot, slot = slot_of(row, down, r), slot_of(col, across, q)
             f = i32(job.first_filter + line_of(filter_slot, filter_loads, lanes))
             at = i32(shared.pixels[OUT, slot] + f * p.out.inner)
-            if f < p.filters and shared.pixels[OUT, slot] != NOWHERE and math.isnan(out[at]):
-                (term, stop), total = term_range(p, schedule, job), start_of(bias, p, job, f)
-                while term < stop and not math.isnan(total):
-                    to_source, h, w, to_filter = locate_term(term, p, schedule, job)
-                    if in_source(p, shared, slot, h, w):
-                        factor = filter[i32(shared.filters[filter_slot] + to_filter)]
-                        total += factor * source[i32(shared.pixels[SOURCE, slot] + to_source)]
+            if f < p.filters and shared.pixels[OUT, slot] != NOWHERE and math.isnan(reread(out[at])):
+                (term, stop), total, stretch = (
+                    term_range(p, schedule, job),
+                    start_of(bias, p, job, f),
+                    real(0),
+                )
+                while term < stop and not math.isnan(total + stretch):
+                    to_source, low, high, to_filter = locate_term(term, p, schedule, job)
+                    if is_within(schedule.border, shared.pixels[POSITION, slot], low, high):
+                        factor = widen(filter[i32(shared.filters[filter_slot] + to_filter)])
+                        stretch += factor * widen(source[i32(shared.pixels[SOURCE, slot] + to_source)])
                     term = i32(term + 1)
-                out[at] = total
+                    if divide(term, table)[1] == 0:
+                        total, stretch = total + stretch, real(0)
+                out[at] = narrow(total + stretch)
 
     def tiled(
         source: Pointer, filter: Pointer, bias: Pointer, out: Pointer, p: Relabelled, schedule: Schedule
@@ -223,7 +241,7 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             cuda.shared.array(filter_shape, real),
             cuda.shared.array(source_shape, real),
             cuda.shared.array(filters, int32),
-            cuda.shared.array((4, pixels), int32),
+            cuda.shared.array((3, pixels), int32),
             cuda.shared.array(term_shape, int32),
             cuda.shared.array(JOB_WORDS, int32),
         )
@@ -234,21 +252,23 @@ def kernel(tile: Tile, real: Any) -> Kernel:
             write_job(job, shared.job)
         list_lines(p, schedule, job, shared)
 
-        totals = cuda.local.array((own_filters, own_pixels), real)
-        for r in range(own_filters):
-            for q in range(own_pixels):
-                totals[r, q] = 0
-        listed = i32(0)
+        totals, listed = cuda.local.array((own_filters, own_pixels), real), i32(0)
         cuda.syncthreads()
         while True:
-            count = list_terms(p, schedule, shared, listed)
-            if count <= 0:
-                break
+            left = list_terms(p, schedule, shared, listed)
             cuda.syncthreads()
-            add_terms(source, filter, p, schedule, shared, count, totals)
-            listed = i32(listed + count)
+            if in_stretches or listed == 0:
+                for r in range(own_filters):
+                    for q in range(own_pixels):
+                        totals[r, q] = 0
+            if left > 0:
+                add_terms(source, filter, schedule, shared, smaller(left, table), totals)
+            if in_stretches or left <= table:
+                suspect = write(bias, out, p, shared, totals, listed == 0 or not in_stretches)
+                if left <= table:
+                    break
+            listed = i32(listed + table)
 
-        suspect = write(bias, out, p, shared, totals)
         if suspect:
             redo_nans(source, filter, bias, out, p, schedule, shared)
 

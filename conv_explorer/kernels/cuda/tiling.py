@@ -1,11 +1,12 @@
 """Which block, which thread and which slot of shared memory has which piece of the matrix product.
 
-A row of the product is a filter `f`, a column is a pixel `(n, i, j)`, and a step along the sum is a
-term `(c, kh, kw)`. A line is a filter or a pixel, counted from the corner of the block's tile.
+A row of the product is a filter `f`, a column is a pixel `(n, z, i, j)`, and a step along the sum is a
+term `(c, kd, kh, kw)`. A line is a filter or a pixel, counted from the corner of the block's tile.
 """
 
 from typing import NamedTuple
 
+from .borders import Border, limits_of, packed
 from .language import device, divide, i32, smaller, u32
 from .problem import Phase, Relabelled, digits, offset, phase_of
 
@@ -21,7 +22,7 @@ class Tile(NamedTuple):
     terms: int  # per slab
     own_filters: int  # per thread
     own_pixels: int
-    table: int = 512  # terms that are looked up between two refills of their table
+    table: int = 512  # terms between two refills of their table; they are one stretch of the sum
 
     @property
     def threads(self) -> int:
@@ -39,6 +40,7 @@ class Schedule(NamedTuple):
     interleave_terms: bool
     source_along_terms: bool
     filter_along_terms: bool
+    border: Border
 
 
 class Job(NamedTuple):
@@ -48,6 +50,7 @@ class Job(NamedTuple):
     part: int
     first_filter: int
     first_pixel: int
+    depth: Phase
     rows: Phase
     cols: Phase
 
@@ -58,43 +61,55 @@ def job_of(block: int, p: Relabelled, schedule: Schedule, filters: int, pixels: 
     rest, filter_tile = divide(block, schedule.filter_tiles)
     rest, first_col = divide(rest, smaller(p.cols.phases, p.cols.size))
     rest, first_row = divide(rest, smaller(p.rows.phases, p.rows.size))
+    rest, first_plane = divide(rest, smaller(p.depth.phases, p.depth.size))
     rest, pixel_tile = divide(rest, schedule.pixel_tiles)
     part, group = divide(rest, p.groups)
-    rows, cols = phase_of(p.rows, first_row), phase_of(p.cols, first_col)
-    return Job(group, part, i32(filter_tile * filters), i32(pixel_tile * pixels), rows, cols)
+    depth, rows, cols = (
+        phase_of(p.depth, first_plane),
+        phase_of(p.rows, first_row),
+        phase_of(p.cols, first_col),
+    )
+    return Job(group, part, i32(filter_tile * filters), i32(pixel_tile * pixels), depth, rows, cols)
 
 
 @device
 def pixel_count(p: Relabelled, job: Job) -> int:
-    return i32(p.batch * job.rows.size * job.cols.size)
+    return i32(p.batch * job.depth.size * job.rows.size * job.cols.size)
 
 
 @device
 def term_range(p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int]:
     start = i32(job.part * schedule.part_terms)
-    return start, smaller(start + schedule.part_terms, p.channels * job.rows.taps * job.cols.taps)
+    return start, smaller(
+        start + schedule.part_terms, p.channels * job.depth.taps * job.rows.taps * job.cols.taps
+    )
 
 
 @device
-def locate_pixel(line: int, p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
-    """What a pixel adds to the offset in the source, to `h`, to `w` and to the offset in out."""
+def locate_pixel(line: int, p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int, int]:
+    """What a pixel adds to the offset in the source, to the packed position and to the offset in out."""
     # A line beyond the edge repeats the last pixel, so that nothing but its store needs a test.
-    wanted = i32(job.first_pixel + line)
+    wanted, depth, rows, cols = i32(job.first_pixel + line), job.depth, job.rows, job.cols
     pixel = smaller(wanted, pixel_count(p, job) - 1)
-    n, qh, qw = digits(pixel, p.batch, job.rows.size, job.cols.size, schedule.interleave_pixels)
-    h, w = i32(job.rows.origin + qh * p.rows.step), i32(job.cols.origin + qw * p.cols.step)
-    i, j = job.rows.first + qh * p.rows.phases, job.cols.first + qw * p.cols.phases
-    target = i32(offset(p.out, job.group, n, 0, i, j) + job.part * schedule.part_cells)
-    return offset(p.source, job.group, n, 0, h, w), h, w, target if pixel == wanted else i32(NOWHERE)
+    n, qd, qh, qw = digits(pixel, p.batch, depth.size, rows.size, cols.size, schedule.interleave_pixels)
+    d, z = i32(depth.origin + qd * p.depth.step), depth.first + qd * p.depth.phases
+    h, i = i32(rows.origin + qh * p.rows.step), rows.first + qh * p.rows.phases
+    w, j = i32(cols.origin + qw * p.cols.step), cols.first + qw * p.cols.phases
+    target = i32(offset(p.out, job.group, n, 0, z, i, j) + job.part * schedule.part_cells)
+    target = target if pixel == wanted else i32(NOWHERE)
+    return offset(p.source, job.group, n, 0, d, h, w), packed(schedule.border, d, h, w), target
 
 
 @device
 def locate_term(term: int, p: Relabelled, schedule: Schedule, job: Job) -> tuple[int, int, int, int]:
-    """What a term adds to the offset in the source, to `h`, to `w` and to the offset in the filter."""
-    c, th, tw = digits(term, p.channels, job.rows.taps, job.cols.taps, schedule.interleave_terms)
-    h, w = i32(th * p.rows.tap_step), i32(tw * p.cols.tap_step)
-    kh, kw = job.rows.first_tap + th * p.rows.period, job.cols.first_tap + tw * p.cols.period
-    return offset(p.source, 0, 0, c, h, w), h, w, offset(p.filter, job.group, 0, c, kh, kw)
+    """What a term adds to the offset in the source, its two limits, and its offset in the filter."""
+    depth, rows, cols = job.depth, job.rows, job.cols
+    c, td, th, tw = digits(term, p.channels, depth.taps, rows.taps, cols.taps, schedule.interleave_terms)
+    d, kd = i32(td * p.depth.tap_step), depth.first_tap + td * p.depth.period
+    h, kh = i32(th * p.rows.tap_step), rows.first_tap + th * p.rows.period
+    w, kw = i32(tw * p.cols.tap_step), cols.first_tap + tw * p.cols.period
+    low, high = limits_of(schedule.border, packed(schedule.border, d, h, w))
+    return offset(p.source, 0, 0, c, d, h, w), low, high, offset(p.filter, job.group, 0, c, kd, kh, kw)
 
 
 @device
@@ -107,13 +122,18 @@ def loader(thread: int, threads: int, terms: int, along_terms: bool) -> tuple[in
 
 
 @device
-def line_of(slot: int, loads: int, lanes: int) -> int:
-    """The line that a slot of a slab holds.
+def loaded_slot(lane: int, lanes: int, loads: int, index: int) -> int:
+    """Where a lane stores the `index`-th of its `loads` cells: in runs, beside its neighbours' runs."""
+    return u32(lane * loads + index) if loads <= RUN else slot_of(lane, lanes, index)
 
-    Neighbouring lanes fetch neighbouring lines, and each lane stores its `loads` cells side by side.
-    """
-    lane, index = divide(slot, loads)
-    return i32(lane + index * lanes)
+
+@device
+def line_of(slot: int, loads: int, lanes: int) -> int:
+    """The line that a slot of a slab holds. Neighbouring lanes fetch neighbouring lines."""
+    run = smaller(loads, RUN)
+    rest, within = divide(slot, run)
+    turn, lane = divide(rest, lanes)
+    return i32(lane + (turn * run + within) * lanes)
 
 
 @device

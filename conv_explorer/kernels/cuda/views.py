@@ -8,6 +8,14 @@ import numpy as np
 
 from ...geometry import Shape, dense_strides
 
+BFLOAT16 = np.dtype(np.uint16)  # NumPy has no such type, and no operand is an unsigned integer
+DEFAULT_STREAM = 1  # as the driver and the CUDA array interface both call it
+
+
+def stored_as(dtype: np.dtype) -> np.dtype:
+    """What a kernel sees: the bits of either half type, and any other type as it is."""
+    return BFLOAT16 if dtype == np.float16 else dtype
+
 
 class Layout(NamedTuple):
     shape: Shape
@@ -69,7 +77,8 @@ class View(NamedTuple):
 class Queue(NamedTuple):
     """Where launches go, and where their temporary memory comes from."""
 
-    stream: Any  # Numba's stream, or 0 for the default one
+    gpu: int
+    stream: int  # the driver's handle
     multiprocessors: int
     allocate: Callable[[int, np.dtype], View]  # so many cells in a row
 

@@ -6,6 +6,7 @@ launches runs. Each method is a function of the driver's C interface.
 
 import ctypes
 import os
+import struct
 from typing import NamedTuple
 
 from numba.cuda.cudadrv import driver, enums
@@ -31,8 +32,10 @@ def _value(argument):
 
 class MockDriver:
     def __init__(self):
-        self.calls, self.launches, self.contexts, self.waits = [], [], [], []
-        self._kernels, self._buffers, self._ptx = [], [], ""
+        self.calls, self.launches, self.contexts = [], [], []
+        self.work = []  # (what, stream), in the order of the calls; a wait also has the stream it is for
+        self.failures = {}  # error codes, by function
+        self._kernels, self._buffers, self._modules, self._events = [], [], [], []
         driver._logger = driver.make_logger()
         vars(driver.driver).update(lib=self, is_initialized=True, initialization_error=None, pid=os.getpid())
 
@@ -43,10 +46,18 @@ class MockDriver:
             self.calls.append(name)
             if method := getattr(type(self), name, None):
                 method(self, *(getattr(argument, "_obj", argument) for argument in arguments))
-            return 0
+            return self.failures.get(name, 0)
 
         call.__name__ = function
         return call
+
+    __getitem__ = __getattr__
+
+    def DriverGetVersion(self, version):
+        version.value = 13000
+
+    def GetErrorName(self, error, name):
+        name.value = b"CUDA_ERROR_MOCKED"
 
     def DeviceGetCount(self, count):
         count.value = 2
@@ -83,27 +94,48 @@ class MockDriver:
         value.value = pointer
 
     def StreamSynchronize(self, stream):
-        self.waits.append(_value(stream))
+        self.work.append(("host waits", _value(stream)))
+
+    def MemcpyHtoDAsync(self, target, source, size, stream):
+        self.work.append(("upload", _value(stream)))
+
+    def MemcpyDtoHAsync(self, target, source, size, stream):
+        self.work.append(("download", _value(stream)))
+
+    def EventCreate(self, event, flags):
+        self._events.append(None)
+        event.value = len(self._events)
+
+    def EventRecord(self, event, stream):
+        self._events[_value(event) - 1] = _value(stream) or 1
+        self.work.append(("mark", _value(stream) or 1))
+
+    def StreamWaitEvent(self, stream, event, flags):
+        self.work.append(("wait", _value(stream) or 1, self._events[_value(event) - 1]))
 
     def LinkAddData(self, state, kind, ptx, size, *options):
-        self._ptx += ctypes.string_at(ptx, size).decode()
+        self._image = ctypes.create_string_buffer(ctypes.string_at(ptx, size))
 
     def LinkComplete(self, state, image, size):
-        image.value, size.value = ctypes.addressof(self._image), 1
+        """The binary is the PTX itself."""
+        image.value, size.value = ctypes.addressof(self._image), len(self._image)
 
-    _image = ctypes.create_string_buffer(1)
-
-    def ModuleLoadDataEx(self, module, *rest):
-        module.value = len(self._kernels) + 1
+    def ModuleLoadDataEx(self, module, image, *rest):
+        self._modules.append(bytes(image).decode())
+        module.value = len(self._modules)
 
     def ModuleGetFunction(self, function, module, name):
-        declarations = (
-            self._ptx.partition(f".entry {name.decode()}")[2].partition(")")[0].split(".param .")[1:]
-        )
+        entry = self._modules[_value(module) - 1].partition(f".entry {name.decode()}")[2]
+        declarations = entry.partition(")")[0].split(".param .")[1:]
         self._kernels.append((name.decode(), [int(text.split()[0][1:]) // 8 for text in declarations]))
         function.value = len(self._kernels)
 
-    def LaunchKernel(self, function, blocks, _y, _z, threads, _ty, _tz, shared, stream, pointers, extra):
+    def LaunchKernelEx(self, config, function, pointers, extra):
+        blocks, _y, _z, threads, _ty, _tz, _shared, stream, attributes, count = struct.unpack_from(
+            "7IPPI", config
+        )
+        assert (_y, _z, _ty, _tz, _shared, attributes, count, extra) == (1, 1, 1, 1, 0, 0, 0, None)
+        self.work.append(("launch", stream))
         name, widths = self._kernels[_value(function) - 1]
         raw = [ctypes.string_at(pointer, width) for pointer, width in zip(pointers, widths, strict=True)]
         arguments = [int.from_bytes(value, "little", signed=True) for value in raw]

@@ -59,6 +59,8 @@ def use(monkeypatch):
             monkeypatch.setattr(plan, "TILES", {"float32": (tile,), "float64": (tile,)})
         if path == "split":
             monkeypatch.setattr(plan, "LONGEST_SUM", 3 * tile.terms)
+        if path == "stretches":
+            monkeypatch.setattr(plan, "STRETCH", 3)
 
     yield use
     forget_plans()
@@ -69,9 +71,9 @@ def launched(monkeypatch):
     """The names of the tuned kernels that have been launched."""
     names, tuned = [], primitives.launch.tuned
 
-    def recording(queue, kernel, *rest):
-        names.append(kernel.__name__)
-        tuned(queue, kernel, *rest)
+    def recording(queue, launch, views):
+        names.append(launch.kernel.__name__)
+        tuned(queue, launch, views)
 
     monkeypatch.setattr(primitives.launch, "tuned", recording)
     return names

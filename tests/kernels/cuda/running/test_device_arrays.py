@@ -15,6 +15,15 @@ CASES = [
         Case("conv2d", (1, 2, 3, 4), (2, 2, 2, 3), {"padding": (2, 1), "padding_mode": mode})
         for mode in ("reflect", "replicate", "circular")
     ),
+    Case("conv1d", (2, 5), (2, 2, 3), {"padding": 3, "padding_mode": "replicate"}),
+    Case(
+        "conv3d",
+        (1, 2, 3, 2, 2),
+        (1, 2, 2, 2, 1),
+        {"padding": (2, 1, 0), "padding_mode": "reflect"},
+        layout="channels_last",
+    ),
+    Case("conv_transpose3d", (1, 2, 1, 2), (1, 2, 2, 2, 1), {"stride": (2, 1, 2)}),
 ]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import conv_explorer as ce
+from conv_explorer.geometry import resolve
 from conv_explorer.kernels.cuda import plan, primitives
 from conv_explorer.kernels.cuda.availability import status
 from conv_explorer.kernels.cuda.tiling import Tile
@@ -11,34 +12,41 @@ from tests.cases import Case, random_cases, reported_cases
 from tests.oracle import assert_matches_oracle, assert_results, make_operands, our_results, torch_results
 
 ON_GPU = status().runs_on == "gpu"
-PATHS = ["simple", "default", "tiled", "split"]
+PATHS = ["simple", "default", "tiled", "split", "stretches"]
 RAGGED = Case("conv2d", (2, 4, 6, 5), (6, 2, 3, 2), {"stride": (2, 1), "padding": (1, 2), "groups": 2})
 TRANSPOSED = Case("conv_transpose2d", (2, 3, 3, 2), (3, 2, 3, 4), {"stride": (2, 3), "padding": 1})
+VOLUME = Case("conv3d", (1, 2, 3, 2, 3), (2, 2, 2, 2, 2), {"stride": (2, 1, 1), "padding": (1, 0, 1)})
+SIGNAL = Case("conv_transpose1d", (2, 2, 9), (2, 2, 4), {"stride": 3, "padding": 2, "dilation": 2})
+REPORTED = reported_cases() + reported_cases("reported_ranks.json")
 
 
-def is_small(case):
+def is_small(case, cells=1000):
     """For the simulator, whose threads are Python's."""
-    return prod(case.input) <= 1000 and prod(case.weight) <= 1000
+    output = resolve(case.op, case.input, case.weight, **case.settings).output_shape
+    return max(prod(case.input), prod(case.weight), prod(output) // 2) <= cells
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_random_geometries_match_the_oracle(path, use):
+@pytest.mark.parametrize("rank", [1, 2, 3], ids="{}d".format)
+def test_random_geometries_match_the_oracle(rank, path, use):
     use(path)
     seed = PATHS.index(path)
     if ON_GPU:
+        channels = (1, 1, 2, 3, 5, 9, 17, 33, 70, 130)[: 8 if rank == 3 else None]
         cases = random_cases(
-            200, seed, size=19, channels=(1, 1, 2, 3, 5, 9, 17, 33, 70, 130), groups=(1, 1, 2, 3)
+            100, seed, size=(300, 19, 7)[rank - 1], channels=channels, groups=(1, 1, 2, 3), rank=rank
         )
     else:
-        cases = random_cases(
-            12 if path == "split" else 30, seed, size=6, channels=(1, 1, 2, 3), groups=(1, 1, 2)
+        drawn = random_cases(
+            200, seed, size=(12, 6, 4)[rank - 1], channels=(1, 1, 2, 3), groups=(1, 1, 2), rank=rank
         )
+        cases = [case for case in drawn if is_small(case, 100)][: 4 if path in ("split", "stretches") else 8]
     for index, case in enumerate(cases):
         assert_matches_oracle(case, ("float32", "float64")[index % 2], index, backend="cuda")
 
 
 @pytest.mark.parametrize("path", ["simple", "default", "tiled"])
-@pytest.mark.parametrize("case", [c for c in reported_cases() if ON_GPU or is_small(c)], ids=lambda c: c.name)
+@pytest.mark.parametrize("case", [c for c in REPORTED if ON_GPU or is_small(c)], ids=lambda c: c.name)
 def test_cases_that_broke_other_libraries_match_the_oracle(case, path, use):
     use(path)
     assert_matches_oracle(case, "float32", backend="cuda")
@@ -47,11 +55,13 @@ def test_cases_that_broke_other_libraries_match_the_oracle(case, path, use):
 @pytest.mark.parametrize("dtype, tile", [(dtype, tile) for dtype in plan.TILES for tile in plan.TILES[dtype]])
 def test_each_shipped_tile_computes_ragged_cases(dtype, tile, use):
     use("tiled", tile)
-    assert_matches_oracle(
-        Case("conv2d", (1, 2, 3, 3), (2, 2, 2, 2), {"dilation": (2, 1)}), dtype, backend="cuda"
-    )
     # Just over one tile of pixels and one slab of terms, and just under one tile of filters.
-    case = Case("conv2d", (1, 1, 3, tile.pixels // 3 + 1), (tile.filters - 3, 1, 3, 3), {"padding": 1})
+    case = Case(
+        "conv2d",
+        (1, tile.terms // 8, 3, tile.pixels // 3 + 1),
+        (tile.filters - 3, tile.terms // 8, 3, 3),
+        {"padding": 1},
+    )
     operands = make_operands(case, dtype)
     output = ce.conv2d(operands["input"], operands["weight"], operands["bias"], padding=1, backend="cuda")
     assert_results(case, operands, {"output": output})
@@ -81,8 +91,8 @@ def test_a_tile_is_cut_along_filters_and_pixels_and_terms(use, launched):
     assert launched == ["tiled", "add_parts"] * 3
 
 
-@pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("case", [RAGGED, TRANSPOSED], ids=lambda case: case.op)
+@pytest.mark.parametrize("path", PATHS[:4])
+@pytest.mark.parametrize("case", [TRANSPOSED, VOLUME, SIGNAL], ids=lambda case: case.op)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_infinity_reaches_exactly_the_cells_whose_sum_holds_it(case, path, use):
     use(path)
@@ -93,11 +103,11 @@ def test_an_infinity_reaches_exactly_the_cells_whose_sum_holds_it(case, path, us
         ("weight", ("output", "grad_input")),
         ("grad_output", ("grad_input", "grad_weight", "grad_bias")),
     ]:
-        marks[name][0, 0, 0, 0] = 1
+        marks[name].flat[0] = 1
         reached = torch_results(case, operands | {name: marks[name], "bias": marks["bias"]})
         expected |= {result: expected[result] | (reached[result] != 0) for result in results}
     for name in ("weight", "grad_output"):
-        operands[name][0, 0, 0, 0] = np.inf
+        operands[name].flat[0] = np.inf
     for name, result in our_results(case, operands, backend="cuda").items():
         assert not np.isnan(result).any(), name
         np.testing.assert_array_equal(np.isinf(result), expected[name], name)
@@ -127,15 +137,24 @@ def test_integers_and_complex_numbers_are_exact(dtype):
         np.testing.assert_array_equal(result, factors[name] * expected[name], name)
 
 
-def test_float16_is_summed_in_float32():
-    ones = np.ones((1, 3000, 1, 1), np.float16)  # in float16, 2048 + 1 is 2048
-    assert ce.conv2d(ones, ones, backend="cuda").item() == 3000
+@pytest.mark.parametrize(
+    "path, terms, kernels",
+    [("default", 2100, "strips"), ("tiled", 2100, "tiled"), ("default", 2102, "strips add_parts")],
+)
+def test_float16_is_summed_in_float32(path, terms, kernels, use, launched, monkeypatch):
+    use(path, Tile(4, 4, 1, 4, 4))
+    monkeypatch.setattr(plan, "LONGEST_HALF", 2100)
+    monkeypatch.setattr(plan, "WORKSPACE", 1)
+    ones = np.ones((1, terms, 1, 1), np.float16)  # in float16, 2048 + 1 is 2048
+    assert ce.conv2d(ones, ones, backend="cuda").item() == terms
+    assert launched == kernels.split()
 
 
-def test_a_batch_beyond_32_bit_offsets_is_halved(monkeypatch, use, launched):
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_batch_beyond_32_bit_offsets_is_halved(dtype, monkeypatch, use, launched):
     use("default")
     monkeypatch.setattr(primitives, "LIMIT", 50)
-    assert_matches_oracle(Case("conv2d", (3, 2, 5, 4), (2, 2, 2, 2)), backend="cuda")
+    assert_matches_oracle(Case("conv2d", (3, 2, 5, 4), (2, 2, 2, 2)), dtype, backend="cuda")
     assert launched.count("strips") == 6
 
 
@@ -163,6 +182,31 @@ def test_a_long_sum_of_equal_terms_stays_within_the_tolerance(path, use):
     result = ce.grad.conv2d_weight(tenths, (1, 1, 1, 1), np.ones_like(tenths), backend="cuda")
     assert result.item() == pytest.approx(270, rel=1e-5)
     assert tenths.ravel().cumsum()[-1] != pytest.approx(270, rel=2e-5)
+
+
+@pytest.mark.parametrize("path", ["default", "tiled"])
+def test_8192_equal_terms_of_an_output_stay_within_the_tolerance_without_a_workspace(
+    path, use, launched, monkeypatch
+):
+    use(path, Tile(4, 4, 1, 4, 4))
+    monkeypatch.setattr(plan, "WORKSPACE", 1)
+    tenths = np.full((1, 8192, 1), 0.1, np.float32)
+    assert ce.conv1d(tenths, np.ones_like(tenths), backend="cuda").item() == pytest.approx(819.2, rel=1e-5)
+    assert len(launched) == 1 and tenths.ravel().cumsum()[-1] != pytest.approx(819.2, rel=5e-5)
+
+
+@pytest.mark.parametrize("padding, kernel", [((500, 500, 200), "tiled"), ((500, 500, 600), "strips")])
+def test_a_border_that_fills_32_bits_is_tiled_and_a_wider_one_is_not(padding, kernel, use, launched):
+    use("tiled")
+    case = Case(
+        "conv3d", (1, 2, 13, 13, 57), (2, 2, 1, 2, 1), {"padding": padding, "stride": (253, 251, 114)}
+    )
+    operands = make_operands(case)
+    output = ce.conv3d(
+        operands["input"], operands["weight"], operands["bias"], **case.settings, backend="cuda"
+    )
+    assert_results(case, operands, {"output": output})
+    assert launched[0] == kernel
 
 
 if ON_GPU:

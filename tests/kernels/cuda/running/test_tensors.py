@@ -1,6 +1,3 @@
-from contextlib import nullcontext
-from types import SimpleNamespace
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -32,8 +29,12 @@ def test_first_and_second_derivatives_pass_gradcheck(op):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_tensors_of_each_precision_match_the_oracle(dtype, launched):
-    case = Case("conv2d", (2, 3, 5, 4), (2, 3, 3, 2), {"padding": 1}, layout="channels_last")
+@pytest.mark.parametrize(
+    "input, weight",
+    [((2, 3, 7), (2, 3, 3)), ((2, 3, 5, 4), (2, 3, 3, 2)), ((1, 2, 2, 3, 2), (2, 2, 2, 3, 2))],
+)
+def test_tensors_of_each_precision_and_rank_match_the_oracle(input, weight, dtype, launched):
+    case = Case(f"conv{len(input) - 2}d", input, weight, {"padding": 1}, layout="channels_last")
     operands = {name: torch.tensor(array).to(DEVICE, dtype) for name, array in make_operands(case).items()}
     assert_results(
         case, operands, our_results(case, operands, backend="auto" if DEVICE == "cuda" else "cuda")
@@ -41,13 +42,37 @@ def test_tensors_of_each_precision_match_the_oracle(dtype, launched):
     assert launched[:3] == ["strips", "strips", "sums"]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("path", ["simple", "default", "tiled"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_half_types_round_once_and_as_torch_does(path, dtype, use):
+    """Each sum of two is exact in float32: ties, overflow, the smallest numbers, and what is no number."""
+    use(path)
+    kind, nan = torch.finfo(dtype), torch.nan
+    first = [1, 1 + kind.eps, -1, 1, kind.max, -kind.max, kind.tiny * kind.eps, torch.inf, torch.inf, nan]
+    second = [
+        kind.eps / 2,
+        kind.eps / 2,
+        -kind.eps * 0.75,
+        kind.eps / 4,
+        kind.max / 64,
+        0,
+        kind.tiny,
+        1,
+        -torch.inf,
+        1,
+    ]
+    input = torch.tensor([first, second], dtype=dtype, device=DEVICE)
+    output = ce.conv1d(input, torch.ones_like(input[None, :, :1]), backend="cuda")
+    torch.testing.assert_close(output, input.float().sum(0, True).to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("path", ["simple", "default", "split"])
 def test_views_of_tensors_are_read_where_they_are(path, use, monkeypatch):
     """The simulator's device memory is host memory, so there CPU tensors can stand in for CUDA ones."""
     use(path)
     if status().runs_on == "simulator":
-        monkeypatch.setattr(torch.cuda, "device", nullcontext)
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
+        monkeypatch.setattr(on_tensors.private, "current_stream", lambda gpu: 0)
     elif DEVICE == "cpu":
         pytest.skip("needs CUDA tensors")
     with torch.no_grad():
@@ -70,6 +95,22 @@ def test_work_queues_behind_what_the_current_stream_holds():
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(200_000_000)
         assert ce.conv2d(input.fill_(1), weight).eq(32 * 9).all()
+
+
+@needs_cuda_tensors
+def test_a_training_step_is_captured_in_a_cuda_graph():
+    input, weight = torch.zeros(4, 32, 9, 20, device="cuda"), torch.ones(32, 32, 3, 3, device="cuda")
+
+    def step():
+        learned = weight.detach().requires_grad_()
+        return torch.autograd.grad(ce.conv2d(input, learned).sum(), learned)[0]
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        gradient = step()
+    input.fill_(1)
+    graph.replay()
+    assert gradient.eq(4 * 7 * 18).all()
 
 
 @pytest.mark.skipif(DEVICE == "cpu" or torch.cuda.device_count() < 2, reason="needs two GPUs")
