@@ -19,10 +19,17 @@ from ..kernels.cuda.availability import require, status
 from .layers import Layer, load
 from .timing import columns
 
-FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
+FORMATS = ("contiguous", "channels_last")
 SIDES = ("ours", "torch")
 TOLERANCE = 1e-5
 CALLS, ROUNDS = 10, 3
+LARGE_FLOPS = 10**10  # a layer that fills a GPU
+# For an H100, with how each is printed.
+AIMS = {
+    "large dense": (25, "TFLOP/s on the large dense layers"),
+    "all": (0.7, "of torch's speed on all layers"),
+    "depthwise": (1, "of torch's speed on the depthwise layers"),
+}
 SIMULATED_FLOPS = 10**6  # beyond this, the simulator would seem to hang
 
 Job = Callable[[], Tensor]
@@ -47,26 +54,32 @@ def run(layers: Sequence[Layer] | None = None) -> dict[str, Any]:
     """In the simulator the results are verified, and nothing is timed."""
     layers = layers or load()
     device = device_for(layers)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-        rows = [
-            {"name": layer.name, "family": layer.family, "flops": layer.flops}
-            | {name: _measure(layer, device, memory_format) for name, memory_format in FORMATS.items()}
-            for layer in layers
-        ]
+    return header(device) | {"layers": [row_of(layer, device) for layer in layers]}
+
+
+def header(device: str) -> dict[str, Any]:
     versions = {
         "torch": str(torch.__version__),
         "cudnn": torch.backends.cudnn.version(),
         "numba": numba.__version__,
     }
-    return {"device": status().detail, "timed": device == "cuda", **versions, "layers": rows}
+    return {"device": status().detail, "timed": device == "cuda", **versions}
 
 
-def _measure(layer: Layer, device: str, memory_format: torch.memory_format) -> dict[str, Any]:
+def row_of(layer: Layer, device: str) -> dict[str, Any]:
+    groups = layer.convolution.geometry.groups
+    kind = "dense" if groups == 1 else "depthwise" if groups == layer.input[1] else "grouped"
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        measured = {name: _measure(layer, device, name) for name in FORMATS}
+    return {"name": layer.name, "family": layer.family, "kind": kind, "flops": layer.flops} | measured
+
+
+def _measure(layer: Layer, device: str, memory_format: str) -> dict[str, Any]:
     generator = torch.Generator().manual_seed(0)
     shapes = layer.input, layer.weight, layer.convolution.output_shape
-    operands = [
-        torch.randn(shape, generator=generator).to(device, memory_format=memory_format) for shape in shapes
-    ]
+    operands = [torch.randn(shape, generator=generator).to(device) for shape in shapes]
+    if memory_format == "channels_last":
+        operands = [operand.movedim(1, -1).contiguous().movedim(-1, 1) for operand in operands]
     theirs = getattr(F, layer.op)
     expected = {name: job() for name, job in _passes(theirs, layer, *(t.double() for t in operands)).items()}
     found = {}
@@ -138,6 +151,20 @@ def _keep_busy() -> None:
     torch.mm(square, square)
 
 
+def summary(result: dict[str, Any]) -> dict[str, float]:
+    """The geometric means for which there are `AIMS`, over both memory formats."""
+    figures: dict[str, list[float]] = {name: [] for name in AIMS}
+    for row in result["layers"] if result["timed"] else ():
+        for name in FORMATS:
+            ours, theirs = (sum(row[name][side]["gpu"].values()) for side in SIDES)
+            figures["all"].append(theirs / ours)
+            if row["kind"] == "depthwise":
+                figures["depthwise"].append(theirs / ours)
+            if row["kind"] == "dense" and row["flops"] >= LARGE_FLOPS:
+                figures["large dense"].append(row["flops"] / ours / 1e12)
+    return {name: statistics.geometric_mean(values) for name, values in figures.items() if values}
+
+
 def table(result: dict[str, Any]) -> str:
     lines = ["{device}; torch {torch}, cuDNN {cudnn}, Numba {numba}".format(**result), ""]
     if not result["timed"]:
@@ -158,4 +185,7 @@ def table(result: dict[str, Any]) -> str:
             rows.append([row["name"], *figures, rate, *(f"{speed:.2f}" for speed in speeds[-1])])
         means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*speeds, strict=True))
         lines += [columns([*rows, ["geometric mean", "", "", "", *means]]), ""]
-    return "\n".join([*lines, "Times are of the three passes on the GPU. Speed is torch's time over ours."])
+    lines.append("Times are of the three passes on the GPU. Speed is torch's time over ours.")
+    for name, figure in summary(result).items():
+        lines.append(f"{figure:.2f} {AIMS[name][1]}; the aim on an H100 is {AIMS[name][0]}.")
+    return "\n".join(lines)

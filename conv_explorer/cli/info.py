@@ -13,6 +13,8 @@ PACKAGES = (
     "numba",
     "llvmlite",
     "numba-cuda",
+    "cuda-core",
+    "cuda-bindings",
     "torch",
     "matplotlib",
     "jupyterlab",

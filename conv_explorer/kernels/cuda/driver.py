@@ -20,7 +20,6 @@ import numpy as np
 from numba import cuda, types
 from numba.cuda.cudadrv import devicearray, driver
 
-
 from ...interrupts import uninterrupted
 from .. import cache as disk
 from .language import Kernel

@@ -38,10 +38,10 @@ class Streams:
             # Numba names no stream for an array on the default one, though work on it may be queued there.
             if handle is not None or is_numba:
                 # Numba's own object keeps its stream alive for as long as our result names it.
-                stream = array.stream if is_numba else _stream(handle)
+                stream = array.stream if is_numba else _stream(handle or 0)
                 named.setdefault(handle or DEFAULT_STREAM, stream)
         self.handle = next(iter(named), DEFAULT_STREAM)
-        self.own, *self.others = named.values() or [0]
+        self.own, self.others = named.get(self.handle, 0), list(named.values())[1:]
 
     def enter(self) -> None:
         """Our work waits for all that is queued on the other streams. The host waits for nothing."""

@@ -10,6 +10,7 @@ import torch
 
 from conv_explorer.bench import cuda as bench
 from conv_explorer.bench.layers import Layer
+from scripts import gpu
 from tests.support import ROOT, environment
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": 0}
@@ -29,18 +30,52 @@ def without(folder, *packages):
     return folder
 
 
+def trial_options(folder):
+    shapes = {"whisper-conv1": ([1, 2, 4], [2, 2, 2]), "tiny": ([1, 2, 2, 2, 3], [2, 2, 2, 1, 2])}
+    rows = [
+        {"name": name, "op": f"conv{len(x) - 2}d", "input": x, "weight": w} for name, (x, w) in shapes.items()
+    ]
+    (folder / "my layers.json").write_text(json.dumps(rows[::-1]))
+    return [
+        "-k",
+        "positions_beyond",
+        "--layers",
+        str(folder / "my layers.json"),
+        "--json",
+        str(folder / "figures.json"),
+    ]
+
+
 def test_the_gpu_command_tests_and_benchmarks_on_a_bare_machine(tmp_path):
-    absent = "IPython ipywidgets anywidget jupyterlab nbformat platformdirs tqdm yaml PIL matplotlib"
-    layers = tmp_path / "my layers.json"
-    layers.write_text(json.dumps([{"name": "tiny", "input": [1, 2, 4, 3], "weight": [2, 2, 2, 2]}]))
-    options = ["-k", "float16_is_summed", "--layers", layers, "--json", "figures.json"]
-    done = python(
-        GPU_SCRIPT, *options, cwd=tmp_path, PYTHONPATH=without(tmp_path, *absent.split()), **SIMULATOR
+    absent = (
+        "IPython ipywidgets anywidget jupyterlab nbformat platformdirs tqdm yaml PIL matplotlib hypothesis"
     )
+    bare = without(tmp_path, *absent.split())
+    done = python(GPU_SCRIPT, *trial_options(tmp_path), cwd=tmp_path, PYTHONPATH=bare, **SIMULATOR)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "1 passed" in done.stdout and "Nothing was timed" in done.stdout
-    (row,) = json.loads((tmp_path / "figures.json").read_text())["layers"]
-    assert 0 < row["channels_last"]["ours"]["error"] < 1e-5
+    assert "Passed: 1 tests passed, and 2 layers" in done.stdout and "Nothing was timed" in done.stdout
+    found = json.loads((tmp_path / "figures.json").read_text())
+    assert found["verdict"] == "passed" and list(found["tests"].values()) == ["passed"]
+    assert [row["name"] for row in found["layers"]] == ["whisper-conv1", "tiny"], "main layers come first"
+    assert all(0 < row["channels_last"]["ours"]["error"] < 1e-5 for row in found["layers"])
+
+
+def test_a_trial_whose_tests_crash_has_their_outcomes_on_disk(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import os\ndef test_a(): pass\ndef test_b(): assert 0\ndef test_c(): os._exit(9)"
+    )
+    gpu.Trial(tmp_path / "found.json", 9).test("smoke test", str(tmp_path / "test_it.py"))
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert found["verdict"] == "failed" and found["tests"] == {"test_a": "passed", "test_b": "failed"}
+    assert "test_c" in found["failures"]["smoke test"]
+
+
+def test_a_trial_ends_tests_that_hang_and_starts_nothing_more(tmp_path):
+    (tmp_path / "test_it.py").write_text("import time\ndef test_a(): time.sleep(3600)")
+    trial = gpu.Trial(tmp_path / "found.json", 0.01)
+    trial.test("smoke test", str(tmp_path / "test_it.py"))
+    trial.measure([None], "cpu")
+    assert trial.cut_short and trial.found["verdict"] == "unfinished"
 
 
 @pytest.mark.parametrize(
@@ -64,18 +99,17 @@ def test_the_benchmark_reports_time_per_call_and_speed_beside_torch(monkeypatch)
     monkeypatch.setattr(bench, "_keep_busy", dict)
     jobs = dict.fromkeys(("output", "grad_input", "grad_weight"), dict)
     timed = {side: bench._time(jobs) for side in bench.SIDES}
-    row = {"name": "layer", "flops": 6e10} | dict.fromkeys(bench.FORMATS, timed)
+    row = {"name": "layer", "kind": "dense", "flops": 6e10} | dict.fromkeys(bench.FORMATS, timed)
     result = {"device": "GPU", "torch": "", "cudnn": "", "numba": "", "timed": True, "layers": [row]}
     _, _, _, figures, means, *_ = (line.split() for line in bench.table(result).splitlines())
     assert figures[:5] == ["layer", "6000", "3000", "10.0", "0.50"] and means[2] == "0.50"
+    assert bench.summary(result) == pytest.approx({"large dense": 10, "all": 0.5})
 
 
 def test_the_benchmark_times_no_wrong_result(monkeypatch):
     monkeypatch.setattr(bench.functional, "conv2d", lambda x, w, backend: 1.001 * torch.conv2d(x, w))
     with pytest.raises(ArithmeticError, match=r"tiny is off by 1\.0e-03"):
-        bench._measure(
-            Layer("tiny", "", "conv2d", (1, 1, 3, 3), (1, 1, 2, 2), {}), "cpu", torch.contiguous_format
-        )
+        bench._measure(Layer("tiny", "", "conv2d", (1, 1, 3, 3), (1, 1, 2, 2), {}), "cpu", "contiguous")
 
 
 def info(**variables):

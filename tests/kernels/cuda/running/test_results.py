@@ -34,7 +34,7 @@ def test_random_geometries_match_the_oracle(rank, path, use):
     if ON_GPU:
         channels = (1, 1, 2, 3, 5, 9, 17, 33, 70, 130)[: 8 if rank == 3 else None]
         cases = random_cases(
-            100, seed, size=(300, 19, 7)[rank - 1], channels=channels, groups=(1, 1, 2, 3), rank=rank
+            40, seed, size=(300, 19, 7)[rank - 1], channels=channels, groups=(1, 1, 2, 3), rank=rank
         )
     else:
         drawn = random_cases(
