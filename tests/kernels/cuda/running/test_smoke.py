@@ -9,7 +9,7 @@ from tests.kernels.cuda.running.test_results import ON_GPU
 from tests.kernels.cuda.running.test_tensors import DEVICE
 from tests.oracle import assert_results, make_operands, our_results
 
-pytestmark = () if ON_GPU else pytest.mark.full
+pytestmark = [] if ON_GPU else pytest.mark.full
 DTYPES = {"float32": "float32", "bfloat16": "float32", "float16": "float32", "float64": "float64"}  # and sums
 
 
