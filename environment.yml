@@ -5,12 +5,12 @@ channels:
 dependencies:
   - python=3.12
   - jupyterlab>=4.2
-  - ipywidgets>=8.1
-  - anywidget>=0.9
+  - ipywidgets>=7.7.1
+  - anywidget>=0.9.21
   - pytorch-cpu>=2.11
-  - matplotlib-base>=3.8
-  - numba>=0.61
-  - numpy>=2.2.5
+  - matplotlib-base>=3.9
+  - numba>=0.61.2
+  - numpy>=2.1.3
   - pillow
   - platformdirs
   - pygments

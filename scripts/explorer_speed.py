@@ -41,7 +41,7 @@ _OPEN = """async ([index, count]) => {
     return times;
 }"""
 _POINT = """async ([index, count]) => {
-    const grid = [...explorers()[index].querySelectorAll(".ce-grid")].at(-1), times = [];
+    const grid = [...explorers()[index].querySelectorAll(".ce-cells")].at(-1), times = [];
     grid.scrollIntoView({block: "center"});
     for (let step = 0; step < count; step++) {
         const box = grid.getBoundingClientRect();

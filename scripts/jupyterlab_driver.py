@@ -22,7 +22,7 @@ PATIENCE = 300  # seconds: a first run compiles kernels, perhaps on a busy machi
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 LAB_SETTINGS = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "apputils-extension/notification": {"checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of sight are not in the page
 }
 PANEL = "window.jupyterapp.shell.currentWidget"

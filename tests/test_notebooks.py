@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import nbformat
@@ -7,6 +8,15 @@ from nbclient import NotebookClient
 from tests.support import ROOT, environment
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+# The changes that a notebook's text invites, made as its widgets' controls would make them.
+PLAY = {
+    "01_gradients": [
+        "explorer.stride = batched.stride = 2; sliders[0].value = sliders[1].value = 3; row.op = 'conv3d'",
+        "batched.update(op='conv_transpose1d', bias=False, groups=2, stride=2, output_padding=1)",
+        "batched.update(op='conv3d', padding=1, padding_mode='reflect')",
+    ],
+    "02_transposed": ["board.kernel_size = 4; wrong.update(in_channels=2, stride=2)"],
+}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -15,6 +25,22 @@ def test_notebook_runs_offline(path, tmp_path):
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
     client.execute(env=environment(HF_HUB_OFFLINE=1))
     assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_any_cell_can_be_run_again_after_all_and_after_play(path, tmp_path):
+    """Backwards, each cell meets whatever the later ones have left behind."""
+    notebook = nbformat.read(path, as_version=4)
+    backwards = [cell.source for cell in reversed(notebook.cells) if cell.cell_type == "code"]
+    plays = PLAY.get(path.stem, [""])
+    # Only a cell that names a widget can be touched by a further change to it.
+    widgets = set(re.findall(r"(\w+)\.update", " ".join(plays[1:])))
+    readers = [source for source in backwards if any(f"{name}." in source for name in widgets)]
+    again = [plays[0], *backwards, *(source for play in plays[1:] for source in (play, *readers))]
+    notebook.cells += map(nbformat.v4.new_code_cell, again)
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
+    client.execute(env=environment(HF_HUB_OFFLINE=1))
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")

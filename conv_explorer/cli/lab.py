@@ -16,6 +16,8 @@ from ..output.files import replacing
 from . import UsageError
 
 PACKAGE = Path(__file__).parent.parent
+# Jupyter reads defaults from here, which the user's own settings override: it doesn't ask about its news.
+DEFAULTS = Path(__file__).parent / "jupyter"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container, where Jupyter would refuse to start
         command.append("--allow-root")
     command += args.passed_on
+    folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(DEFAULTS)]
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, folders))
     if os.name != "posix":
         return subprocess.call(command)
     sys.stdout.flush()

@@ -27,4 +27,7 @@ def test_after_a_change_of_stride_the_three_numbers_on_the_page_are_torchs(brows
                 expected = gradient[cell].item()
                 assert explorer.numbers() == {"terms": expected, "kernel": expected, "autograd": expected}
                 assert explorer.verdict() == "match"
+        assert "Jupyter news" not in notebook.page.locator("body").text_content()
+        notebook.page.locator(".noUi-handle").first.press("ArrowRight")
+        ExplorerOnPage(notebook.outputs().nth(1)).shows("conv1d, stride=2")
         assert notebook.errors == []

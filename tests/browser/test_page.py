@@ -228,3 +228,20 @@ def test_a_long_sum_gets_the_digest_that_python_makes_and_a_large_view_offers_a_
     explorer.root.get_by_text("Show a slice").click()
     expect(explorer.root).to_contain_text("A slice:")
     assert explorer.verdict() == "match"
+
+
+def test_the_controls_of_a_varied_page_work_on_a_phone(opened):
+    story = example(op="conv1d")
+    explorer = opened(story, vary={"kernel_size": [3, 9], "padding": [0, 1]})
+    explorer.area.set_viewport_size({"width": 390, "height": 800})
+    explorer.control("kernel_size").get_by_text("9").click()
+    expect(explorer.root.get_by_role("alert")).to_contain_text("spans 9 cells")
+    explorer.control("padding").get_by_text("1").click()
+    explorer.shows("conv1d, padding=1")
+    expect(explorer.root.get_by_role("alert")).to_have_count(0)
+    expected = example(op="conv1d", kernel_size=9, padding=1).value("grad_weight")
+    explorer.cell("grad_weight", (0, 0, 2)).click()
+    assert list(explorer.numbers().values()) == [expected[0, 0, 2]] * 3
+    for view in VIEWS:
+        explorer.open(view=view)
+        assert explorer.area.evaluate("document.documentElement.scrollWidth") <= 390, view

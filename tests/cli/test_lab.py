@@ -26,6 +26,7 @@ def test_settings_after_two_dashes_go_to_jupyterlab(tmp_path, monkeypatch):
         raise SystemExit(command)
 
     monkeypatch.setattr(lab.os, "execv", stop)
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", "")  # which the command sets for the server
     with pytest.raises(SystemExit) as started:
         main(["lab", str(tmp_path), "--no-browser", "--port", "8123", "--", "--ServerApp.ip=127.0.0.1"])
     assert {"--no-browser", "--port=8123", "--ServerApp.ip=127.0.0.1"} < set(started.value.code)

@@ -90,9 +90,9 @@ class Explorer(anywidget.AnyWidget):
     def save(self, path: str | os.PathLike[str], *, vary: exporting.Variations | None = None) -> Path:
         """Write what is on screen: a picture (.png, .svg, .pdf), an animation (.gif) or a page (.html).
 
-        A GIF steps through the stamps in the stamp view; elsewhere through the terms if a cell is pinned
-        or a term is chosen, else through the cells. With `vary`, such as `{"stride": [1, 2]}`, a page
-        has a control for each key, and holds every combination of the values.
+        A GIF steps through the stamps in the stamp view. Elsewhere it steps through the terms if a cell
+        is pinned or a term is chosen, else through the cells. With `vary`, such as `{"stride": [1, 2]}`,
+        a page has a control for each key, and holds every combination of the values.
         """
         return exporting.save(path, self._exhibit, self._selection, vary)
 
