@@ -52,21 +52,33 @@ def headless(path: str) -> Iterator[Browser]:
             browser.close()
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def serve(folder: str | Path, python: str | Path, environment: Mapping[str, str]) -> Iterator[str]:
     """Run `conv-explorer lab` in `folder` on loopback, without the user's settings, and yield the URL."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     token = secrets.token_hex(16)
     command = [str(python), "-m", "conv_explorer", "lab", ".", "--no-browser", f"--port={port}", "--"]
     command += ["--ip=127.0.0.1", "--ServerApp.port_retries=0", "--LabApp.extension_manager=readonly"]
-    with tempfile.TemporaryDirectory() as home, open(Path(home, "log"), "w+") as log:
+    with tempfile.TemporaryDirectory() as home:
         variables = {**environment, **_private_folders(Path(home)), "JUPYTER_TOKEN": token}
+        with running(command, folder, variables, f"http://127.0.0.1:{port}/api/status?token={token}"):
+            yield f"http://127.0.0.1:{port}/?token={token}"
+
+
+@contextmanager
+def running(command: list[str], folder: str | Path, variables: Mapping[str, str], url: str) -> Iterator[None]:
+    """Run a server, from when it answers at `url`."""
+    with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
         try:
-            _wait_for(server, f"http://127.0.0.1:{port}/api/status?token={token}", log)
-            yield f"http://127.0.0.1:{port}/?token={token}"
+            _wait_for(server, url, log)
+            yield
         finally:
             server.terminate()
             try:
@@ -93,7 +105,7 @@ def _wait_for(server: subprocess.Popen, url: str, log: IO[str]) -> None:
         except OSError:
             time.sleep(0.2)
     log.seek(0)
-    raise RuntimeError(f"JupyterLab did not start:\n{log.read()}")
+    raise RuntimeError(f"The server did not start:\n{log.read()}")
 
 
 def write_notebook(path: str | Path, *sources: str) -> None:

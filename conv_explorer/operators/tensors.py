@@ -117,11 +117,20 @@ class _Memory:
     def __dlpack__(self, **_: Any) -> Any:
         return private.to_dlpack(self.tensor)
 
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Writable, which NumPy before 2.2.5 makes nothing that comes by DLPack."""
+        described = np.from_dlpack(self).__array_interface__
+        return described | {"data": (described["data"][0], False)}
+
+
+_from_memory: Any = np.from_dlpack if np.lib.NumpyVersion(np.__version__) >= "2.2.5" else np.asarray
+
 
 def _array(tensor: Tensor | None) -> np.ndarray | None:
     if tensor is not None and tensor.dtype == torch.bfloat16:  # for the CUDA kernels, which take its bits
         tensor = tensor.detach().view(torch.uint16)
-    array = None if tensor is None else np.from_dlpack(_Memory(tensor))
+    array = None if tensor is None else _from_memory(_Memory(tensor))
     return array if array is None or array.flags.aligned else array.copy()
 
 

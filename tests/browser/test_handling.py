@@ -99,7 +99,7 @@ def test_keys_on_a_control_stay_out_of_the_notebook(lab, explorer):
         control.focus()
         lab.page.keyboard.type("ddr")
     cells = lab.page.evaluate(f"{PANEL}.model.toJSON().cells")
-    assert [(cell["cell_type"], cell["source"]) for cell in cells][0] == ("code", CELL)
+    assert (cells[0]["cell_type"], cells[0]["source"]) == ("code", CELL)
 
 
 def test_an_edit_survives_tab_and_a_click_and_can_be_undone(lab, explorer):

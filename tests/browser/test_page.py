@@ -162,7 +162,7 @@ def test_a_click_pins_and_the_keyboard_moves_steps_and_lets_go(opened):
 def test_playing_runs_to_the_last_term_and_the_last_cell(opened):
     explorer = opened(example(input_size=(2, 3), kernel_size=2))
     explorer.root.get_by_title("Play the terms").click()
-    expect(explorer.root.locator(".ce-progress")).to_contain_text("term 2 of 2")
+    expect(explorer.root.locator(".ce-progress").first).to_contain_text("term 2 of 2")
     explorer.root.get_by_title("Play the cells").click()
     for cell in ("0,0,0,0", "0,0,1,1"):
         expect(explorer.root.locator(".ce-subject")).to_have_text(f"grad_weight[{cell}]")

@@ -88,7 +88,7 @@ class Explorer(anywidget.AnyWidget):
             self._edit(self._exhibit.under(self._exhibit.settings, {}))
 
     def save(self, path: str | os.PathLike[str], *, vary: exporting.Variations | None = None) -> Path:
-        """Write what is on screen: a picture (.png, .svg, .pdf), an animation (.gif) or a page (.html).
+        """Write what is on screen: a picture (.png, .svg, .pdf), a .gif or an interactive page (.html).
 
         A GIF steps through the stamps in the stamp view. Elsewhere it steps through the terms if a cell
         is pinned or a term is chosen, else through the cells. With `vary`, such as `{"stride": [1, 2]}`,
@@ -99,7 +99,7 @@ class Explorer(anywidget.AnyWidget):
     def show(
         self, exhibit: Exhibit, *, result: str | None = None, view: str | None = None, cell: Any = None
     ) -> None:
-        """Go over to another case, such as `Exhibit.of(case, "a note")`. If that fails, the last one stays."""
+        """Go over to another case, such as `Exhibit.of(case, "a note")`. If that fails, this one stays."""
         self._settle(exhibit, Selection.opening(exhibit.case, view or self.view, result or self.result, cell))
         self._history.clear()
         self.form = self._form()
