@@ -120,7 +120,7 @@ class Sheet(NamedTuple):
     def labels(self) -> tuple[str, str]:
         """Of the first and the last of the three numbers."""
         return (
-            ("terms, counted", "autograd on ones")
+            ("listed terms", "autograd on ones")
             if self.result.shaded
             else ("sum of terms", "torch autograd")
         )

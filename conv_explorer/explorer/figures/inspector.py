@@ -56,7 +56,7 @@ def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width
         boxes = [(left + 1 + column * share + 1.5, y + 0.9, share - 2, 3.4) for column in range(3)]
         plots = [axes.inset_axes(box, transform=axes.transData) for box in boxes]
         image, key = heat_image(found.contributions)
-        plots[0].imshow(image, interpolation="nearest", aspect="auto" if len(image) == 1 else None)
+        plots[0].imshow(image, interpolation="nearest", aspect="auto")
         plots[0].set(xticks=[], yticks=[])
         plots[0].set_xlabel(key, size=7.5, color=SOFT)
         steps = np.linspace(0, len(running) - 1, min(len(running), 200)).astype(int)

@@ -27,6 +27,7 @@ export class App {
   history = el("fieldset", { class: "ce-history" });
   formula = el("div", { class: "ce-formula" });
   foot = el("p", { class: "ce-hint" });
+  width = Infinity;
   /** @type {Zoom[]} */ zooms = [];
   /** @type {Map<string, Digest>} */ digests = new Map();
 
@@ -47,6 +48,11 @@ export class App {
     this.node = el("div", { class: "conv-explorer" }, parts, this.inspector.node, this.formula, this.code.node, this.foot);
     this.node.addEventListener("keydown", (event) => this.key(event));
     lightLettersIn(this.node);
+    // The row of tabs is as wide as the view, and doesn't change when the sheet is fitted.
+    new ResizeObserver(([{ contentRect }]) => {
+      this.width = contentRect.width;
+      requestAnimationFrame(() => this.sheet?.fit());
+    }).observe(this.tabBar);
     this.update();
   }
 

@@ -84,7 +84,7 @@ export class Grid {
       [depths, rows, cols] = this.volume;
     const scale = heatScale(values),
       isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
-    const looks = { numbers: hasNumbers, colours: !hasNumbers, shaded: isShaded, map: isMap, matrix: panel.place };
+    const looks = { numbers: hasNumbers, colours: !hasNumbers, shaded: isShaded, map: isMap, wide: hasNumbers && stretch > 1, matrix: panel.place };
     const classes = Object.entries(looks).flatMap(([name, holds]) => (holds ? [`ce-${name}`] : []));
     this.body.className = ["ce-grid", `ce-rank-${lines.length}`, ...classes].join(" ");
     const sizes = { rows: rows.length, cols: cols.length, side, stretch };
@@ -183,7 +183,7 @@ export class Grid {
       axis > 0 && "×",
       el("span", { "data-letter": letters.at(axis - shape.length) }, String(size)),
     ]);
-    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes), fields.some(Boolean) && el("span", {}, fields));
+    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && shape[0] > 1 && " cells"), fields.some(Boolean) && el("span", {}, fields));
   }
 
   /** @param {Position} at @param {string} text @param {boolean} isWrong */

@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 
 const SIGN_WIDTH = 1.2; // in cells
+const MATRIX_STRETCH = 1.12; // as in cells.css: a matrix's cells are wider, since its numbers are longer
 /** @type {Record<string, string>} */
 const SIGNS = {
   "⋆": "slide the second over the first, multiply the cells that meet, and add",
@@ -27,23 +28,42 @@ function rowsOf(items) {
   return groups.map((group) => el("div", { class: "ce-row" }, group));
 }
 
-/** The nodes of a step, and a function that gives its width and height in cells once the grids are drawn.
- * @type {(items: (Grid | string)[], wires?: Wires) => {nodes: Node[], size: () => Pair}} */
+/** The operands, their matrices and the result in a row. Without room for that, the matrices go below.
+ * @type {(items: (Grid | string)[], grids: Grid[], matrices: Grid[]) => Layout} */
+function productLayout(items, grids, matrices) {
+  const sources = grids.slice(0, grids.indexOf(matrices[0])),
+    after = grids.slice(grids.indexOf(matrices.at(-1)) + 1);
+  const [left, top, middle] = ["left", "top", "middle"].map((place) => matrices.find((grid) => grid.panel.place === place));
+  const node = el(
+    "div",
+    { class: "ce-factored" },
+    el("div", { class: "ce-sources" }, sources.map((grid) => grid.node)),
+    el("div", { class: "ce-item ce-matrices" }, sign("→"), el("div", { class: "ce-product" }, matrices.map((grid) => grid.node))),
+    rowsOf(items.slice(items.indexOf(matrices.at(-1)) + 1)),
+  );
+  const size = (/** @type {number} */ room) => {
+    const own = MATRIX_STRETCH * (left.width + middle.width),
+      whole = own + Math.max(...sources.map(widthOf)) + widthOfRow(after) + 1;
+    node.classList.toggle("ce-stacked", whole > room);
+    return /** @type {Pair} */ ([whole > room ? Math.max(own, widthOfRow([...sources, ...after])) : whole, top.height + middle.height]);
+  };
+  return { nodes: [node], size };
+}
+
+/** In 1-D, the stamp, the pile and the result stand one above the other, cell over cell.
+ * @type {(items: (Grid | string)[]) => Layout} */
+export function pileLayout(items) {
+  const grids = items.filter((item) => typeof item !== "string"),
+    piled = grids.slice(-3);
+  const column = el("div", { class: "ce-item" }, sign("→"), el("div", { class: "ce-sources" }, piled.map((grid) => grid.node)));
+  return { nodes: [...rowsOf(items.slice(0, items.indexOf(piled[0]))), column], size: () => [widthOfRow(grids.slice(0, -2)), 5] };
+}
+
+/** @type {(items: (Grid | string)[], wires?: Wires) => Layout} */
 export function layOut(items, wires) {
-  const grids = items.filter((item) => typeof item !== "string");
-  const matrices = grids.filter((grid) => grid.panel.place);
-  if (matrices.length) {
-    const sources = grids.slice(0, grids.indexOf(matrices[0])),
-      after = items.slice(items.indexOf(matrices.at(-1)) + 1);
-    const [left, top, middle] = ["left", "top", "middle"].map((place) => matrices.find((grid) => grid.panel.place === place));
-    const nodes = [
-      el("div", { class: "ce-sources" }, sources.map((grid) => grid.node)),
-      el("div", { class: "ce-item" }, sign("→"), el("div", { class: "ce-product" }, matrices.map((grid) => grid.node))),
-      ...rowsOf(after),
-    ];
-    const beside = () => Math.max(...sources.map(widthOf)) + widthOfRow(after.filter((item) => typeof item !== "string"));
-    return { nodes, size: () => [beside() + 1.12 * (left.width + middle.width) + 1, top.height + middle.height] };
-  }
+  const grids = items.filter((item) => typeof item !== "string"),
+    matrices = grids.filter((grid) => grid.panel.place);
+  if (matrices.length) return productLayout(items, grids, matrices);
   if (!wires) return { nodes: rowsOf(items), size: () => [widthOfRow(grids), Math.max(...grids.map((grid) => grid.height))] };
   const [first, second, ...rest] = grids;
   const factors = el("div", { class: "ce-factor-rows" }, first.node, wires.products, second.node);

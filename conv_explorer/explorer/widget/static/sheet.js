@@ -6,7 +6,7 @@
 
 import { clamp, el, isNotebookKey, patch } from "./dom.js";
 import { Grid } from "./grid.js";
-import { layOut, stepElement } from "./layout.js";
+import { layOut, pileLayout, stepElement } from "./layout.js";
 import { Lights, lightOrigins, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
 import { NO_CELL, Panel, Piece, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
@@ -21,6 +21,7 @@ const ARROWS = { ArrowLeft: [-1, -1], ArrowRight: [-1, 1], ArrowUp: [-2, -1], Ar
 const STEPS = { ",": -1, ".": 1, "[": -1, "]": 1 };
 const STARTS_A_NUMBER = /^(Enter|[-+.\dni])$/i; // n for nan, i for inf
 const REST_MS = 400; // longer than a pointer takes to cross a cell on its way elsewhere
+const SMALLEST_CELL = 21; // pixels, as in grids.css
 const INVITATION = "Point at any cell: a result shows its terms, an operand its reach.";
 /** @param {Spot} a @param {Spot} b */
 const isSame = (a, b) => a?.panel === b?.panel && String(a?.at) === String(b?.at);
@@ -58,7 +59,9 @@ export class Sheet {
     if (scene.wired) this.wires = new Wires(this.links[0], this.grids, signal);
     const rows = scene.steps.map(({ items }) => items.map((item) => (typeof item === "number" ? this.grids[item] : item)));
     if (scene.view === "stamp") this.stamps = new Stamps(scene, this.links[0], app.stampStepper);
-    this.layouts = rows.map((items, step) => layOut(this.stamps?.among(items) ?? items, links[step] && this.wires));
+    if (this.stamps) rows[0] = this.stamps.among(rows[0]);
+    const isPiled = this.stamps && this.final.sizes.length === 1;
+    this.layouts = rows.map((items, step) => (isPiled ? pileLayout(items) : layOut(items, links[step] && this.wires)));
     /** @type {Element[]} */
     const parts = scene.steps.map(({ caption }, step) => stepElement(caption, this.layouts[step].nodes));
     if (scene.view === "duality") {
@@ -96,8 +99,12 @@ export class Sheet {
   showPlanes(/** @type {Planes} */ planes) {
     this.planes = planes;
     for (const grid of this.grids) if (String(grid.lead) !== String(grid.panel.lead(planes))) grid.viewport.draw(planes);
-    // All steps share one cell size: that at which the widest and the tallest fit.
-    const sizes = this.layouts.map((layout) => layout.size());
+    this.fit();
+  }
+
+  /** All steps share one cell size: that at which the widest and the tallest fit. */
+  fit() {
+    const sizes = this.layouts.map((layout) => layout.size(this.app.width / SMALLEST_CELL));
     ["--across", "--down"].forEach((name, axis) =>
       this.node.style.setProperty(name, String(Math.max(...sizes.map((size) => size[axis])))),
     );

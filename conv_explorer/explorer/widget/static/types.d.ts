@@ -105,6 +105,8 @@ declare global {
   interface Area { lines: Lines; kind?: string; number?: Numbering }
   interface Spot { panel: Panel; at: Position; isEmpty?: boolean; isResult?: boolean }
   interface Factor extends Spot { name: string; value: number }
+  /** A step's nodes. Once its grids are drawn, `size` gives its width and height in cells, given room for so many. */
+  interface Layout { nodes: Node[]; size(room: number): Pair }
   interface Zoom { extent?: string; zoom?: number; corner?: Record<string, number> }
   interface Compared { value?: number; expected?: number; mark?: number }
   interface Digest {
