@@ -94,7 +94,7 @@ def test_the_explorer_runs_in_marimo(install, tmp_path):
     (tmp_path / "app.py").write_text(MARIMO)
     url = f"http://127.0.0.1:{(port := jupyterlab.free_port())}/"
     command = [
-        install(*PINS["colab"], "marimo"),
+        install(*DECLARED, "marimo", "ipywidgets>=8"),
         "-m",
         "marimo",
         "run",
@@ -103,7 +103,7 @@ def test_the_explorer_runs_in_marimo(install, tmp_path):
         f"--port={port}",
     ]
     with (
-        jupyterlab.running(command, tmp_path, environment(MARIMO_SKIP_UPDATE_CHECK=1), url),
+        jupyterlab.running(command, tmp_path, environment(MARIMO_SERVER_SKIP_UPDATE_CHECK=1), url),
         chromium() as browser,
     ):
         page, _ = new_page(browser)

@@ -219,4 +219,6 @@ def test_after_a_restart_it_says_so_and_pointing_works_and_a_reopened_notebook_h
     )
     expect(output).to_have_css("content", re.compile(r'^url\("data:image/png'))
     assert output.bounding_box()["height"] > 300
-    lab.errors[:] = [error for error in lab.errors if "Comm not found" not in error]  # the new kernel's answer
+    lab.errors[:] = [
+        error for error in lab.errors if "Comm not found" not in error
+    ]  # the new kernel's answer
