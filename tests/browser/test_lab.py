@@ -23,6 +23,10 @@ def off_in_one_cell(input, weight_size, grad_output):
     result[0, 1, 2, 0] += 1
     return result
 wrong = ce.explore(candidate=off_in_one_cell, op="conv2d_weight", in_channels=2)""",
+    "photo": """
+pixels = torch.ones(1, 1, 384, 512)
+pixels[0, 0, 380, 500] = 1000
+photo = ce.explore(pixels, torch.ones(1, 1, 3, 3))""",
     "large": f"""
 torch.manual_seed(0)
 model = torch.nn.Sequential()
@@ -153,6 +157,13 @@ def test_a_candidates_wrong_cell_is_marked_and_shown_first(lab):
     explorer.root.get_by_text("Next wrong cell").click()
     expect(explorer.root.locator(".ce-pinned")).to_have_count(1)
     assert explorer.marked("pinned") == {("grad_weight", (0, 1, 2, 0))}
+
+
+def test_a_plane_that_is_cut_to_a_window_lists_terms_that_it_has_and_follows_the_largest(lab):
+    explorer = find(lab, "photo")
+    assert "…" not in explorer.text("terms")
+    explorer.root.locator("[data-term]").first.click()
+    expect(explorer.root.locator(".ce-term.ce-current")).to_contain_text("1000×")
 
 
 def test_a_real_layer_is_explored_one_plane_at_a_time_and_its_name_is_text(lab):

@@ -203,10 +203,11 @@ export class App {
     const known = this.digests.get(String(cell));
     if (known || this.asked) return known;
     this.asked = cell;
-    this.line.ask({ do: "digest", cell, turn: this.scene.turn }, ({ digest }) => {
+    const { turn } = this.scene;
+    this.line.ask({ do: "digest", cell, turn }, ({ digest }) => {
       this.asked = null;
       if (digest) this.keep(digest);
-      if (digest) this.sheet?.repaint();
+      if (digest || turn !== this.scene.turn) this.sheet?.repaint();
     });
     return undefined;
   }

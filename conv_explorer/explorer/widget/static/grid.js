@@ -183,7 +183,7 @@ export class Grid {
       axis > 0 && "×",
       el("span", { "data-letter": letters.at(axis - shape.length) }, String(size)),
     ]);
-    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && shape[0] > 1 && " cells"), fields.some(Boolean) && el("span", {}, fields));
+    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && (shape[0] > 1 ? " cells" : " cell")), fields.some(Boolean) && el("span", {}, fields));
   }
 
   /** @param {Position} at @param {string} text @param {boolean} isWrong */

@@ -91,7 +91,7 @@ export class Inspector {
       );
     };
     /** @type {(Leaf | Leaf[])[]} */
-    const parts = [from > first && `${counted(from - first, "term")}`, ...shown.map(chip)];
+    const parts = [from > first && `${grouped(from - first)} earlier`, ...shown.map(chip)];
     parts.push(to < end && `${grouped(end - to)} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
     const label =
       sum.blocks.length > 1
