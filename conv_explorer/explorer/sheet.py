@@ -120,9 +120,7 @@ class Sheet(NamedTuple):
     def labels(self) -> tuple[str, str]:
         """Of the first and the last of the three numbers."""
         return (
-            ("listed terms", "autograd on ones")
-            if self.result.shaded
-            else ("sum of terms", "torch autograd")
+            ("listed terms", "autograd on ones") if self.result.shaded else ("sum of terms", "torch autograd")
         )
 
 
