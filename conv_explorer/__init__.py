@@ -35,6 +35,7 @@ __all__ = [
     "nn",
     "plan",
     "recipes",
+    "survey",
     "unconvert",
     "where",
 ]
@@ -46,7 +47,7 @@ _HOMES = {
     "autograd.rules": ("Rules",),
     "autograd.interception.handle": ("intercept",),
     "nn": ("convert", "unconvert"),
-    "explorer": ("explain", "explore", "explore_model"),
+    "explorer": ("explain", "explore", "explore_model", "survey"),
     "checking": ("check", "check_results", "export_cases"),
     "tracing": ("where", "backward_of", "call_backward", "graph"),
 }
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     from .autograd.interception.handle import intercept
     from .autograd.rules import Rules
     from .checking import check, check_results, export_cases
-    from .explorer import explain, explore, explore_model
+    from .explorer import explain, explore, explore_model, survey
     from .functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
     from .nn import convert, unconvert
     from .operators.planning import plan

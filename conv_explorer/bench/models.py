@@ -43,6 +43,17 @@ def resnet18() -> nn.Module:
     return nn.Sequential(*layers, *_classifier(width))
 
 
+def resnet50() -> nn.Module:
+    layers, width = [_unit(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], 64
+    for inner, repeats in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for stride in (1 if inner == 64 else 2, *[1] * (repeats - 1)):
+            narrow = _unit(width, inner, 1), nn.ReLU(True), _unit(inner, inner, 3, stride), nn.ReLU(True)
+            shortcut = None if width == 4 * inner else _unit(width, 4 * inner, 1, stride)
+            layers += [Residual(nn.Sequential(*narrow, _unit(inner, 4 * inner, 1)), shortcut), nn.ReLU(True)]
+            width = 4 * inner
+    return nn.Sequential(*layers, *_classifier(width))
+
+
 def mobilenet_v2() -> nn.Module:
     layers, width = [_unit(3, 32, 3, 2), nn.ReLU6(True)], 32
     stages = [

@@ -1,4 +1,4 @@
-"""`explain`, `explore` and `explore_model`. matplotlib, Jupyter and torch load only when they are needed."""
+"""`explain`, `explore`, `explore_model` and `survey`. matplotlib, Jupyter and torch load only when needed."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,11 @@ from .exhibit import Exhibit
 from .story import Story
 
 if TYPE_CHECKING:
+    from .network.report import Survey
     from .network.widget import ModelExplorer
     from .widget.explorer import Explorer
 
-__all__ = ["Story", "explain", "explore", "explore_model"]
+__all__ = ["Story", "explain", "explore", "explore_model", "survey"]
 
 
 def explain(
@@ -110,20 +111,37 @@ def _settings_of_layer(op: str, built_in: dict[str, Any]) -> dict[str, Any]:
     return built_in
 
 
+def survey(model: Any, input: Any, loss: Callable[[Any], Any] | None = None) -> "Survey":
+    """A row for each convolution of a torch model, and what looks wrong, after one forward and one backward.
+
+    `input` is a tensor, a tuple or a dict of the model's arguments, an image or an image's path. `loss`
+    takes the model's output and gives one number. The model is left as it was.
+
+    >>> import torch
+    >>> model = torch.nn.Sequential(torch.nn.Conv1d(1, 2, 5), torch.nn.ConvTranspose1d(2, 1, 3, stride=2))
+    >>> found = survey(model, torch.randn(1, 1, 16))
+    >>> [row.receptive_field for row in found.layers], [(f.kind, f.layer) for f in found.findings]
+    ([(5,), (6,)], [('checkerboard', '1')])
+    """
+    step = load("explorer.network.recording").record(model, input, loss, keep=False)
+    return load("explorer.network.report").Survey(step)
+
+
 def explore_model(
     model: Any, input: Any, *, loss: Callable[[Any], Any] | None = None, layer: Any = None
 ) -> "ModelExplorer":
-    """The explorer on each convolution of a torch model, after one forward and one backward.
+    """The overview of `survey`, above the explorer on any of the model's convolutions.
 
-    `input` is a tensor, a tuple of the model's arguments, an image or an image's path. `loss` takes the
-    model's output and gives one number. `layer` is the name, number or module to open first.
-    The model is left as it was.
+    `input` and `loss` are as for `survey`. `layer` is the name, number or module to open first. Without it,
+    that is the layer of the gravest finding, or else the first. The model is left as it was.
 
     >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.ReLU(), torch.nn.Conv2d(2, 1, 3))
     >>> explore_model(model, torch.randn(1, 1, 8, 8), loss=torch.sum).layers
     ('0', '2')
     """
-    captured = load("explorer.network.capture").capture(model, input, loss)
+    step = load("explorer.network.recording").record(model, input, loss, keep=True)
     with load("explorer.widget.display").progress_shown():
-        return load("explorer.network.widget").ModelExplorer(captured, layer)
+        return load("explorer.network.widget").ModelExplorer(
+            load("explorer.network.capture").Capture(step), layer
+        )

@@ -98,6 +98,9 @@ class Case:
             require_stand_in(self.conv)
             self.operands["grad_output"] = small_integers("grad_output", self.conv.output_shape, self.dtype)
         self._kernel: dict[str, np.ndarray] = {}
+        self.ruled: dict[
+            str, np.ndarray
+        ] = {}  # the results that a layer's rules gave in place of the stock ones
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self.conv.shape_of(name)
@@ -163,6 +166,10 @@ class Case:
                 conv = self.conv._replace(batched=True)
                 self._kernel[result] = evaluate(ARRAYS, conv, result, operands, self.options)
         return self._kernel[result]
+
+    def value(self, result: str) -> np.ndarray:
+        """The result that training gets."""
+        return self.ruled[result] if result in self.ruled else self.kernel(result)
 
     def shown(self, result: str) -> np.ndarray | str:
         """The result by the candidate if there is one, or the reason why it gave none; else our kernel's."""

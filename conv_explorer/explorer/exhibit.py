@@ -66,6 +66,8 @@ class Exhibit(NamedTuple):
             if cells := exhibit.edits_of(name):
                 case.operands[name] = case.given[name] = operand = operand.copy()
                 operand.flat[list(cells)] = list(cells.values())
+        if self.origin and case.conv == self.origin.conv and not any(map(exhibit.edits_of, case.operands)):
+            case.ruled = self.origin.ruled
         return exhibit
 
     def edited(self, name: str, index: Shape, text: str) -> "Exhibit":

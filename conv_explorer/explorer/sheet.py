@@ -95,6 +95,7 @@ class Sheet(NamedTuple):
     remark: str = ""  # why there is no comparison
     headline: str = ""
     unjudged: str = ""  # says so if there is a candidate, which this view does not run
+    ruled: str = ""  # in place of a verdict, where a rule gives this result
 
     @property
     def panels(self) -> list[Panel]:
@@ -104,6 +105,8 @@ class Sheet(NamedTuple):
     def verdict(self) -> str:
         if self.comparison is None:
             return f"nothing to compare: {self.remark}"
+        if self.ruled and self.comparison.ok:
+            return self.ruled
         marks = self.comparison.marks
         wrong, undecided = (int((marks == mark).sum()) for mark in (MISMATCH, UNDECIDED))
         if wrong:
@@ -120,7 +123,9 @@ class Sheet(NamedTuple):
     def labels(self) -> tuple[str, str]:
         """Of the first and the last of the three numbers."""
         return (
-            ("listed terms", "autograd on ones") if self.result.shaded else ("sum of terms", "torch autograd")
+            ("listed terms", "autograd on ones")
+            if self.result.shaded
+            else ("sum of terms", "stock, by torch" if self.ruled else "torch autograd")
         )
 
 

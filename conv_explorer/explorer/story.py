@@ -32,10 +32,10 @@ class Story:
         self._like = like.new_empty(0) if hasattr(like, "new_empty") else None
 
     def value(self, name: str) -> Any:
-        """A whole result by our kernel, or an operand: a tensor if the operands were, else an array."""
+        """A whole result, by our kernel or a layer's rule, or an operand: a tensor if the operands were."""
         case = self._case
         is_operand = choice("name", name, (*RESULTS, *case.operands)) in case.operands
-        array = np.array((case.operands[name] if is_operand else case.kernel(name))[self._batch(name)])
+        array = np.array((case.operands[name] if is_operand else case.value(name))[self._batch(name)])
         return array if self._like is None else self._like.new_tensor(array)
 
     def terms(self, result: str, cell: Any) -> list[Term]:

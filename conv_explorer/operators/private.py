@@ -121,6 +121,22 @@ def number_of(node: Any) -> int:
     return node._sequence_nr()
 
 
+def saved_by(node: Any) -> list[torch.Tensor]:
+    """The tensors that a node holds, without unpacking any, which could run a checkpoint again."""
+    raw = [getattr(node, name) for name in dir(node) if name.startswith("_raw_saved_")]
+    found = [
+        getattr(saved, "data", None)
+        for each in raw
+        for saved in (each if isinstance(each, tuple) else [each])
+    ]
+    return [tensor for tensor in found if isinstance(tensor, torch.Tensor)]
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """What it is a view of."""
+    return tensor._base
+
+
 def share_hooks(source: torch.Tensor, target: torch.Tensor) -> None:
     target._backward_hooks = source._backward_hooks
 

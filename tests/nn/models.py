@@ -45,6 +45,28 @@ def dcgan_generator(width=64, latent=100):
     return nn.Sequential(*layers, nn.ConvTranspose2d(width, 3, 4, 2, 1, bias=False), nn.Tanh())
 
 
+class NeXtBlock(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.depthwise = nn.Conv2d(width, width, 7, padding=3, groups=width)
+        self.mix = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+        self.scale = nn.Parameter(torch.full((width,), 1e-6))
+
+    def forward(self, input):
+        branch = (self.scale * self.mix(self.depthwise(input).permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+        if self.training:  # stochastic depth
+            branch = branch * torch.empty(()).bernoulli_(0.7) / 0.7
+        return input + branch
+
+
+def convnext(width=8):
+    layers = [nn.Conv2d(3, width, 4, 4), NeXtBlock(width), NeXtBlock(width), nn.GroupNorm(1, width)]
+    layers += [nn.Conv2d(width, 2 * width, 2, 2), *[NeXtBlock(2 * width) for _ in range(3)]]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2 * width, 10))
+
+
 class UNet(nn.Module):
     def __init__(self, rank=2, width=8, levels=2, norm=True):
         super().__init__()

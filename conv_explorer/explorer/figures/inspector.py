@@ -101,6 +101,8 @@ def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | 
                 verdict, colour = "undecided", SOFT
             elif not agrees or mark == MISMATCH:
                 verdict = "✗ mismatch"
+            elif sheet.ruled:
+                verdict, colour = "training gets\nthe rule's result", SOFT
             else:
                 verdict, colour = (
                     ("your code is\nnot judged here", SOFT) if sheet.unjudged else ("✓ match", ACCENT)

@@ -33,6 +33,10 @@ def sheet_of(case: Case, view: str, result: str) -> Sheet:
         if choice("result", result, RESULTS) == "grad_bias" or view == "terms":
             return sums.sheet(case, result)
         sheet = build(case, result)
+        if result in case.ruled and view != "coverage":
+            return sheet._replace(
+                ruled="This is the stock result. The Terms view has what training gets from the rule"
+            )
         if case.candidate is None:
             return sheet
         shown = case.shown(result)

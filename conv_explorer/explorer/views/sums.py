@@ -18,7 +18,7 @@ CAPTIONS = {
 
 def sheet(case: Case, result: str) -> Sheet:
     shown, expected = case.shown(result), case.autograd(result)
-    values = expected if isinstance(shown, str) else shown
+    values = expected if isinstance(shown, str) else case.ruled.get(result, shown)
     if result == "grad_bias":
         step = _bias_step(case, values)
     else:
@@ -29,8 +29,21 @@ def sheet(case: Case, result: str) -> Sheet:
         final.title = f"{result} by autograd"
         return Sheet([step], final, planar(expected, case.rank), None, case.kernel_name, shown)
     comparison = case.compare(result, shown)
+    if result in case.ruled:
+        final.title, ruled = f"{result}, by the rule", _beside_stock(values, expected)
+        return Sheet([step], final, planar(expected, case.rank), comparison, "training gets", ruled=ruled)
     final.marks = planar(comparison.marks, case.rank)
     return Sheet([step], final, planar(expected, case.rank), comparison, case.kernel_name)
+
+
+def _beside_stock(ruled: np.ndarray, stock: np.ndarray) -> str:
+    ruled = ruled.astype(np.float64)
+    ours, theirs = np.linalg.norm(ruled), np.linalg.norm(stock)
+    words = f"Training gets the rule's result, of norm {ours:.4g}. The stock result has norm {theirs:.4g}"
+    if not 0 < ours * theirs < np.inf:
+        return words
+    angle = np.degrees(np.arccos(np.clip(np.vdot(ruled, stock) / (ours * theirs), -1, 1)))
+    return f"{words}, and the angle between them is {angle:.1f}°"
 
 
 def _bias_step(case: Case, values: np.ndarray) -> Step:

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import nn
 
 import conv_explorer as ce
+from tests.nn.models import UNet
 
 
 class Awkward(nn.Module):
@@ -68,7 +69,7 @@ def test_the_model_is_left_as_it_was(model, fails):
     assert all(now is before for now, before in zip(model.buffers(), buffers, strict=True))
     assert [name for name, p in model.named_parameters() if p.grad is not None] == ["stem.weight"]
     assert (model.stem.weight.grad == 1).all()
-    assert not any(m._forward_hooks or m._forward_pre_hooks or not m.training for m in model.modules())
+    assert not any("forward" in vars(m) or not m.training for m in model.modules())
     assert torch.equal(x, sample())
     assert torch.equal(torch.get_rng_state(), random_state)
 
@@ -93,7 +94,7 @@ def test_an_image_may_be_a_path_a_pillow_image_or_pixels(tmp_path):
     ("changes", "error", "message"),
     [
         ({"model": torch.conv2d}, TypeError, "must be a torch.nn.Module"),
-        ({"model": nn.ReLU()}, ValueError, "ran no conv2d"),
+        ({"model": nn.ReLU()}, ValueError, "ran no convolution"),
         ({"input": 3}, TypeError, "a tensor, an image"),
         ({"layer": "head"}, ValueError, r"that ran, \['Conv2d'\], but got 'head'"),
         ({"loss": torch.relu}, ValueError, "one number, but returned shape"),
@@ -104,3 +105,71 @@ def test_an_image_may_be_a_path_a_pillow_image_or_pixels(tmp_path):
 def test_bad_input_gets_an_error_that_names_the_cause(changes, error, message):
     with pytest.raises(error, match=message):
         ce.explore_model(**{"model": nn.Conv2d(1, 1, 3), "input": torch.ones(1, 1, 4, 4)} | changes)
+
+
+def ask(explorer, action, **arguments):
+    """As the browser does."""
+    explorer._on_message(None, {"do": action, **arguments})
+    assert not explorer.form["message"]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_it_opens_on_the_cell_of_the_gravest_finding_and_a_click_on_the_largest_gradient(rank):
+    torch.manual_seed(0)
+    model, x = UNet(rank, width=2, levels=1), torch.randn(1, 3, *[6] * rank)
+    explorer = ce.explore_model(model, x)
+    ask(explorer, "layer", number=2)
+    gradient = explorer.story.value("grad_weight").abs()
+    assert explorer.layer == "down.1.0" and gradient[explorer.cell] == gradient.max() > 0
+    model.up[0].bias.data[1] = torch.nan
+    explorer = ce.explore_model(model, x)
+    assert (explorer.layer, explorer.result, explorer.cell[1]) == ("up.0", "output", 1)
+    assert ce.explore_model(model, x, layer=1).result == "grad_weight"
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_gradient_is_followed_through_pooling_and_concatenation(rank):
+    torch.manual_seed(0)
+    explorer = ce.explore_model(
+        UNet(rank, width=2, levels=1), torch.randn(2, 3, *[6] * rank), layer="down.0.3"
+    )
+    place = (5, 2, 3)[:rank]
+    explorer.follow((1, 1, *place))
+    assert (explorer.layer, explorer.result) == ("down.1.0", "grad_input")
+    assert explorer.cell == (1, 1, *[at // 2 for at in place])
+    explorer.layer = "up.0"
+    expected = explorer.story.value("grad_output")[0, 1, *place]
+    explorer.follow((0, 1, *place))
+    assert explorer.layer == "merge.0.0"
+    torch.testing.assert_close(explorer.story.value("grad_input")[explorer.cell], expected)
+    ask(explorer, "follow"), ask(explorer, "follow")
+    with pytest.raises(ValueError, match="no convolution follows head"):
+        explorer.follow()
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_cells_field_is_a_box_around_its_derivative(rank):
+    conv = getattr(nn, f"Conv{rank}d")
+    model = nn.Sequential(conv(1, 2, 3, 2, 1), nn.Tanh(), conv(2, 1, 3, padding=1, padding_mode="reflect"))
+    x, cell = torch.randn(2, 1, *[24] * rank, requires_grad=True), (1, 0, *(4, 2, 7)[:rank])
+    field = ce.explore_model(model, x, layer=1).field(cell)
+    torch.testing.assert_close(field.effective, torch.autograd.grad(model(x)[cell], x)[0].abs())
+    reached = field.effective.nonzero()[:, 2:]
+    assert field.box == tuple(zip(reached.amin(0).tolist(), reached.amax(0).tolist(), strict=True))
+    assert "data:image/png" in field._repr_html_()
+
+
+@pytest.mark.parametrize("apply", [ce.convert, ce.intercept])
+def test_the_explorer_shows_the_gradient_that_training_gets(apply):
+    model, x = nn.Sequential(nn.Conv2d(3, 3, 3)).double(), sample()
+    stock = ce.explore_model(model, x).story.value("grad_weight")
+    apply(model, rules=ce.recipes.clipped_gradients(1e-3))
+    explorer, clipped = ce.explore_model(model, x), stock.clamp(-1e-3, 1e-3)
+    torch.testing.assert_close(explorer.story.value("grad_weight"), clipped)
+    assert explorer.survey.layers[0].grad_weight_norm == pytest.approx(clipped.norm().item())
+    angle = torch.cosine_similarity(stock.flatten(), clipped.flatten(), 0).arccos().rad2deg()
+    assert f"norm {stock.norm():.4g}, and the angle between them is {angle:.1f}°" in explorer.scene["verdict"]
+    explorer.view = "im2col"
+    assert "stock result" in explorer.scene["verdict"]
+    explorer.result = "grad_input"
+    assert "equals torch autograd" in explorer.scene["verdict"]

@@ -141,6 +141,7 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
     Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
   const isSpoilt = Number.isNaN(expected) && !Number.isNaN(total); // by zero padding, which has no terms
   let verdict = scene.unjudged ? ["unjudged", "match, but your code is not judged here"] : ["match", "✓ match"];
+  if (scene.ruled) verdict = ["unjudged", scene.view === "terms" ? "a rule gives this result" : "stock: training gets the rule's result"];
   if (!isGiven) verdict = ["mismatch", `✗ ${scene.source} gave no result`];
   else if (mark === MISMATCH)
     verdict = ["mismatch", `✗ mismatch: ${scene.source} is off by ${numberText(value - expected, 4)}`];

@@ -51,7 +51,7 @@ declare global {
     slice?: string; tooLarge?: string; offersSlice?: boolean;
     // A scene that is `tooLarge` has none of the rest.
     title: string; formula: [sum: string, conditions: string]; notes: string[]; code?: Listing;
-    key: [letters: string[], meaning: string][]; headline: string; wired: boolean; labels: string[]; unjudged: boolean;
+    key: [letters: string[], meaning: string][]; headline: string; wired: boolean; labels: string[]; unjudged: boolean; ruled: boolean;
     shapes: Record<string, number[]>; groupSizes: Pair; whole: boolean; arrays: Record<string, Packed>;
     panels: PanelSpec[]; steps: Step[]; final: number; expected: string; start: number[];
     source: string; verdict: string; ok: boolean; limit: string | null; wrong: number[][];
