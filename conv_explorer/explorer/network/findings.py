@@ -36,7 +36,7 @@ def find(step: Recorder, passing: Sequence[float]) -> list[Trouble]:
     """The gravest first. After a NaN, the sizes of gradients mean nothing."""
     found = list(_non_finite(step))[:1]
     if not found:
-        found = [*_without_gradient(step), *_drifting(step.layers, passing), *_dead(step.layers)]
+        found = [*_without_gradient(step), *_drifting(step, passing), *_dead(step.layers)]
     return [*found, *_checkerboards(step.layers), *_unread(step)]
 
 
@@ -144,7 +144,14 @@ def _cells(layer: Recorded) -> int:
     return math.prod(layer.conv.output_shape) // layer.conv.output_shape[1]
 
 
-def _drifting(layers: Sequence[Recorded], passing: Sequence[float]) -> Iterator[Trouble]:
+def _has_idle_norms(model: nn.Module) -> bool:
+    """Whether batch norms run on statistics that they have never gathered, and so normalise nothing."""
+    variances = [getattr(module, "running_var", None) for module in model.modules() if not module.training]
+    return any(variance is not None and bool((variance == 1).all()) for variance in variances)
+
+
+def _drifting(step: Recorder, passing: Sequence[float]) -> Iterator[Trouble]:
+    layers, is_idle = step.layers, _has_idle_norms(step.model)
     start = next((n for n, layer in enumerate(layers) if not layer.frozen), 0)
     reached = [(layer, norm) for layer, norm in list(zip(layers, passing, strict=True))[start:] if norm > 0]
     if len(reached) < 2:
@@ -154,7 +161,7 @@ def _drifting(layers: Sequence[Recorded], passing: Sequence[float]) -> Iterator[
         worst = int(change.argmax())
         total, steps = change[worst], change[worst:-1] - change[worst + 1 :]
         is_steep = total > math.log(LARGE_CHANGE) and total > len(steps) * math.log(STEEP_CHANGE)
-        if not (is_steep or total > math.log(HUGE_CHANGE)):
+        if not (is_steep or (total > math.log(HUGE_CHANGE) and not is_idle)):
             continue
         (layer, norm), (last, last_norm) = reached[worst], reached[-1]
         text = (
@@ -184,11 +191,15 @@ def _drifting(layers: Sequence[Recorded], passing: Sequence[float]) -> Iterator[
                 if kind == "vanishing"
                 else ", or clip the gradients."
             )
+        if is_idle:
+            text += (
+                " Its batch norms have seen no data, so in eval mode they do nothing: survey in train mode."
+            )
         yield Trouble(kind, layer.name, text)
 
 
 def _dead(layers: Sequence[Recorded]) -> Iterator[Trouble]:
-    """Some channels are off for any one input. They are dead if far from coming on, or too many for chance."""
+    """Some channels are off for any one input. Dead ones are far from on, or too many for chance."""
     for layer in layers:
         if layer.peaks is None or _cells(layer) < FEW_CELLS:
             continue
