@@ -33,7 +33,7 @@ model = torch.nn.Sequential()
 model.add_module("stem", torch.nn.Conv2d(1, 16, 3, stride=5))
 model.add_module({NAME!r}, torch.nn.Conv2d(16, 16, 3, padding=1))
 x = torch.randn(1, 1, 300, 280, requires_grad=True)
-large = ce.explore_model(model, x, loss=lambda y: y.sin().sum())
+large = ce.explore_model(model, x, loss=lambda y: y.sin().sum(), layer=0)
 model(x).sin().sum().backward()""",
 }
 

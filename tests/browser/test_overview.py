@@ -1,5 +1,7 @@
 """The overview of a network, and a layer on a photograph, in real JupyterLab."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -19,7 +21,8 @@ deep"""
 PHOTO = """
 image = torch.rand(1, 3, 384, 512)
 image[0, 0, 370, 500] = 50
-photo = ce.explore_model(torch.nn.Conv2d(3, 2, 3, stride=2), image)
+layer = ce.nn.Conv2d(3, 2, 3, stride=2, rules=ce.recipes.clipped_gradients(0.5))
+photo = ce.explore_model(layer, image)
 photo.cell = (0, 0, 0, 0)
 photo"""
 
@@ -55,6 +58,8 @@ def test_the_overview_leads_to_a_layer_a_cell_and_the_next_layer(lab):
 
 def test_the_terms_of_a_large_layer_have_numbers_and_the_window_moves_to_the_largest(lab):
     root = ExplorerOnPage(lab.outputs().nth(1)).root
+    expect(root.locator('[data-source="kernel"]')).to_have_text(re.compile(r"^-?0\.5$"))
+    expect(root.locator("[data-verdict]")).to_have_text("a rule gives this result")
     expect(root.locator(".ce-term").first).not_to_contain_text("…")
     root.locator(".ce-largest button").first.click()
     expect(root.locator(".ce-factors")).to_contain_text("input[0,0,370,500]")

@@ -71,7 +71,7 @@ def chart(rows: Sequence["Row"], findings: Sequence[Trouble]) -> Markup:
     ]
     plot = tag(
         "div",
-        tag("div", ticks, class_="ce-ticks"),
+        tag("div", ticks, class_="ce-powers"),
         tag("div", columns, class_="ce-columns"),
         curve,
         class_="ce-plot",
@@ -81,7 +81,7 @@ def chart(rows: Sequence["Row"], findings: Sequence[Trouble]) -> Markup:
         plot,
         tag("div", ends, class_="ce-ends"),
         tag("div", key, class_="ce-legend"),
-        class_="ce-depth",
+        class_="ce-layers",
     )
 
 

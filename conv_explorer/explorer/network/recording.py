@@ -26,6 +26,7 @@ from .spans import Span
 
 _RANDOM = re.compile(r"bernoulli|rand.*|uniform|normal|.*dropout.*")
 _FILLS = re.compile(r"masked_fill|where|(new_)?full(_like)?|fill|setitem|tensor")  # as of attention masks
+_NORMS = re.compile(r"(batch|group|instance|layer|rms)_norm")
 _UNWRITTEN = re.compile(r"(new_)?empty.*|new")
 _ASKS_ONLY = ("type_as", "view_as", "reshape_as", "expand_as", "to")  # for the form of another tensor
 _HARD_GATES, _SOFT_GATES = ("relu", "relu6"), ("gelu", "silu", "hardswish")
@@ -61,6 +62,7 @@ class Recorded:
     norms: dict[str, float] = field(default_factory=dict)  # of the gradients that arrived
     tensors: dict[str, Tensor] = field(default_factory=dict)
     number: int = 0  # of the last node of autograd that it made
+    last_number: int = 0  # likewise, with the normalisation that follows it, which undoes its scale
     saved_bytes: int = 0
     peaks: list[float] | None = None  # of each channel, where it enters an activation
     gate: str = ""  # that activation
@@ -245,6 +247,8 @@ class Recorder(Watcher):
         if _RANDOM.fullmatch(name) and kwargs.get("training", True):
             self.random.add(seat.module)
         result = proceed()
+        if _NORMS.fullmatch(name) and self._is_last_output(inputs[0]):
+            self.layers[-1].last_number = private.next_node_number() - 1
         sources = (
             inputs[:1]
             if name in _ASKS_ONLY
@@ -278,6 +282,11 @@ class Recorder(Watcher):
             ):
                 self._lineages[base] = self._lineage(base)._replace(field={})  # written through a view
         return result
+
+    def _is_last_output(self, tensor: Tensor) -> bool:
+        return bool(
+            self.layers and tensor.grad_fn and private.number_of(tensor.grad_fn) == self.layers[-1].number
+        )
 
     def _lineage(self, tensor: Tensor) -> Lineage:
         """One that was made out of sight, as by TorchScript, may depend on anything."""

@@ -61,7 +61,7 @@ class Survey(Report):
     """`layers` has a row for each convolution, in the order of running, and `findings` the gravest first."""
 
     def __init__(self, step: Recorder) -> None:
-        passing = step.flow.passing([layer.number for layer in step.layers])
+        passing = step.flow.passing([max(layer.number, layer.last_number) for layer in step.layers])
         self.layers = [_row(layer, norm) for layer, norm in zip(step.layers, passing, strict=True)]
         self.findings, self.loss, self.notes = find(step, passing), step.loss, step.notes
 
@@ -83,18 +83,8 @@ class Survey(Report):
         yield Custom(html=lambda: join([tag("style", style), chart(self.layers, self.findings)]))
         for group in grouped(self.findings):
             yield Paragraph(f"`{group[0].kind}` at {names_of(group)}: {group[0].text}")
-        header = (
-            "layer",
-            "op",
-            "output",
-            "weight",
-            "FLOPs",
-            "saved",
-            "field",
-            "grad_output",
-            "grad_input",
-            "grad_weight",
-        )
+        header = ["layer", "grad_output", "grad_input", "grad_weight", "field"]
+        header += ["op", "output", "weight", "FLOPs", "saved"]
         yield Section(
             "Layers", [Table([_cells(row) for row in self.layers], header)], count > LONGEST_UNFOLDED
         )
@@ -119,7 +109,7 @@ def _cells(row: Row) -> list[str]:
         f"{row.grad_input_norm:.3g}",
         own + " (rules)" * bool(row.rules),
     ]
-    return [row.name, row.op, *sizes, field, *gradients]
+    return [row.name, *gradients, field, row.op, *sizes]
 
 
 def _short(count: int) -> str:

@@ -47,7 +47,12 @@ class ModelExplorer(Explorer):
             "notes": " ".join(found.notes),
             "layers": [[row.name, summary(row)] for row in found.layers],
             "findings": [
-                [found.findings.index(group[0]), group[0].kind, names_of(group), group[0].text]
+                [
+                    found.findings.index(group[0]),
+                    group[0].kind,
+                    names_of(group),
+                    group[0].text.replace("`", ""),
+                ]
                 for group in grouped(found.findings)
             ],
         }

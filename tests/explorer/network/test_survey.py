@@ -94,7 +94,7 @@ def test_a_dict_goes_in_whole_if_the_model_takes_it_so():
     ("fault", "shift", "words"),
     [
         (lambda x: (x - 1).log(), 1, "forward, from log in {}.1 (Step)"),
-        (lambda x: x / x, 1, "forward, from div"),
+        (lambda x: x / x.relu(), 1, "forward, from div"),
         (lambda x: x.masked_fill(x > -99, -torch.inf).softmax(1), 1, "forward, from softmax"),
         (lambda x: (x * (x > 0)).sqrt(), 0, "backward, from the derivative of sqrt in {}.1 (Step)"),
     ],
@@ -153,6 +153,12 @@ def test_one_layer_that_scales_the_gradient_is_blamed(rank, depth, at, factor, k
     model = stack(rank, depth)
     model[at][0].weight.data *= factor
     assert found(model, sample(rank)) == [(kind, f"{at}.0")]
+
+
+def test_a_scale_that_a_normalisation_undoes_is_no_finding():
+    model = stack(1, 3)
+    model[0].insert(1, nn.GroupNorm(8, 8, eps=1e-20))
+    assert found(model, 1e-5 * sample(1)) == []
 
 
 @depths

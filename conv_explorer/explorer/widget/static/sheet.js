@@ -153,7 +153,7 @@ export class Sheet {
     const compared = panel === final && {
       value: final.value(lead, at),
       expected: this.expected.at(lead, at),
-      mark: scene.limit === null ? undefined : (final.marks.at(lead, at) ?? 0),
+      mark: scene.limit === null ? undefined : (final.marks?.at(lead, at) ?? 0),
     };
     const key = String([panel.number, lead, at]);
     if (scene.whole && key !== this.digested?.key) this.digested = { key, digest: this.sum.digest() };
