@@ -16,7 +16,7 @@ from .cpu import setup
 from .models import resnet18, resnet50, training_step
 from .timing import alternate, columns
 
-SURVEYED_BATCHES = (1, 8)
+SURVEYED_BATCHES = (1, 4)
 
 
 def run(seconds: float = 1.0, batch: int = 16, size: int = 224) -> dict[str, Any]:

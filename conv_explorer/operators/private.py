@@ -224,6 +224,18 @@ def is_exporting_onnx() -> bool:
     return not is_dynamo_compiling() and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
+def is_in_compiled_graph(until: Any) -> bool:
+    """Whether the caller runs in a graph of `torch.compile`, looking back as far as a frame of that code."""
+    compiler, frame = sys.modules.get("torch._dynamo.eval_frame"), sys._getframe(1)
+    while compiler and frame and frame.f_code is not until:
+        if frame.f_globals is vars(compiler) and "compiled graph" in str(
+            getattr(frame.f_locals.get("self"), "msg", "")
+        ):
+            return True
+        frame = frame.f_back  # type: ignore[assignment]
+    return False
+
+
 def is_in_backward() -> bool:
     return _graph_task() != -1
 

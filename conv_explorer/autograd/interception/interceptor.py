@@ -47,6 +47,7 @@ class Ledger:
         self.runs: dict[str, deque[SeenCall]] = {}
         self.thread = threading.local()  # `run` is the thread's list, and `audit` the numbers of its nodes
         self.scripted: dict[Seat, str] = {}
+        self.traced: dict[tuple[str, str], SeenCall] = {}  # compiled code runs them without a word
         self.strays: int | None = None  # counted once
         self.warned: set[str] = set()
 
@@ -141,7 +142,8 @@ class Interceptor(Watcher):
                 ledger.thread.start: run
             }
         if torch.compiler.is_compiling():
-            ledger.thread.audit = None
+            ledger.thread.audit, ledger.strays = None, ledger.strays or 0  # a graph's own would look stray
+            ledger.traced[call.name, op] = call
             if call in run:  # the compiler may start over
                 return
         run.append(call)
@@ -156,6 +158,8 @@ class Interceptor(Watcher):
     def calls(self) -> list[SeenCall]:
         ledger = self.ledger
         calls = [call for run in list(ledger.runs.values()) for call in list(run)]
+        seen = {call[:2] for call in calls}
+        calls += [call for key, call in ledger.traced.items() if key not in seen]
         if "" in ledger.runs:
             for seat, op in ledger.scripted.items():
                 if seat.module in self.seats:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -195,6 +195,12 @@ class Watched:
     __code__ = property(lambda self: self.__wrapped__.__code__)
     __name__ = "forward"
 
+    @property
+    def __globals__(self) -> NoReturn:
+        raise AttributeError(
+            "TorchScript can't keep what intercept does; use ce.unconvert on the model first"
+        )
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = current()
         if mode is not None:
@@ -239,6 +245,8 @@ class Watching(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if function in SPELLINGS and self.seats:
+            if not is_dynamo_compiling() and private.is_in_compiled_graph(Watched._run.__code__):
+                return function(*args, **kwargs)  # it was met when the graph was traced
             request = read(SPELLINGS[function], args, kwargs)
             if request.op in OPERATORS:
                 return _meet(self.seats, request)

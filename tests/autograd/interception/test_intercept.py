@@ -257,6 +257,25 @@ def test_compiled_code_follows_an_intercept_that_comes_and_goes(with_model):
     assert_same(gradients(model, compiled), stock)
 
 
+@pytest.mark.parametrize("compiler", ["eager", pytest.param("aot_eager", marks=pytest.mark.full)])
+def test_a_compiled_part_is_not_met_again_when_its_graph_runs(compiler):
+    torch.compiler.reset()
+    model = nn.Sequential(nn.Sequential(nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1))).double()
+    expected = tripled(model, only="0.1")
+    model[0].compile(backend=compiler)
+    handle = ce.intercept(model, rules=TRIPLED, include=lambda name, _: name != "0.0", backend="torch")
+    for _ in range(2):
+        assert_same(gradients(model), expected)
+        assert reached(handle) == ["0.1"]
+
+
+def test_scripting_an_intercepted_model_is_refused():
+    layer = nn.Conv2d(1, 1, 1)
+    ce.intercept(layer)
+    with pytest.raises(AttributeError, match="unconvert"):
+        torch.jit.script(layer)
+
+
 @pytest.mark.full
 def test_rules_hold_across_a_graph_break():
     model = nn.Sequential(
