@@ -15,6 +15,11 @@ PLAY = {
         "batched.update(op='conv_transpose1d', bias=False, groups=2, stride=2, output_padding=1)",
         "batched.update(op='conv3d', padding=1, padding_mode='reflect')",
     ],
+    "03_your_own_backward": ["runs['a fifth'] = clipped; right['a fifth'] = train(network(clipped), 25)"],
+    "06_real_model": [
+        "Image.new('LA', (9, 5), (90, 200)).save(path := 'own.png'); clean = photo(112); "
+        "assert 0.3 < clean.mean() < 0.7; explorer.stride = 2; explorer.layer = 0"
+    ],
     "02_transposed": ["board.kernel_size = 4; wrong.update(in_channels=2, stride=2)"],
 }
 

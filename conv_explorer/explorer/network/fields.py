@@ -17,14 +17,14 @@ from torch import Tensor
 
 from ...geometry import Convolution
 from ...geometry.tables import is_transposed
-from .spans import Span
+from .spans import Reach
 
 
 class Track(NamedTuple):
     dim: int
     inner: int  # above 1 where a reshape has merged later dimensions into this one
     size: int
-    span: Span
+    span: Reach
 
 
 Field = dict[int, Track]  # by the axis of the input
@@ -46,10 +46,10 @@ class Operation(NamedTuple):
 
 
 def of_input(input: Tensor) -> Field:
-    return {dim: Track(dim, 1, size, Span.of_input()) for dim, size in enumerate(input.shape)}
+    return {dim: Track(dim, 1, size, Reach.of_input()) for dim, size in enumerate(input.shape)}
 
 
-def spatial(field: Field | None, shape: Sequence[int], rank: int) -> list[tuple[int, Span]] | None:
+def spatial(field: Field | None, shape: Sequence[int], rank: int) -> list[tuple[int, Reach]] | None:
     """For each of a tensor's last dimensions, the axis of the input that it follows, and how."""
     found = []
     for dim in range(len(shape) - rank, len(shape)):
@@ -63,10 +63,10 @@ def spatial(field: Field | None, shape: Sequence[int], rank: int) -> list[tuple[
 
 
 def after_convolution(field: Field, conv: Convolution, input: Tensor, output: Tensor) -> Field:
-    move = Span.transposed if is_transposed(conv.op) else Span.window
+    move = Reach.transposed if is_transposed(conv.op) else Reach.window
     axes, first = conv.geometry.axes, input.ndim - conv.geometry.rank
 
-    def change(span: Span, dim: int) -> Span:
+    def change(span: Reach, dim: int) -> Reach:
         axis, (before, _) = axes[dim - first], conv.padding[dim - first]
         return move(span, output.shape[dim], axis.kernel, axis.stride, before, axis.dilation)
 
@@ -135,7 +135,7 @@ def _moved(field: Field, sources: Sequence[int | None]) -> Field:
 
 
 def _changed(
-    field: Field, input: Tensor, output: Tensor, dims: Sequence[int], change: Callable[[Span, int], Span]
+    field: Field, input: Tensor, output: Tensor, dims: Sequence[int], change: Callable[[Reach, int], Reach]
 ) -> Field:
     return _without(field, dims) | {
         axis: Track(t.dim, 1, output.shape[t.dim], change(t.span, t.dim))
@@ -162,14 +162,14 @@ def _pooled(field: Field, op: Operation) -> Field:
         _per_axis(s, len(dims)) for s in (kernel, op.argument(2 + shift, "stride", kernel), padding, dilation)
     ]
 
-    def change(span: Span, dim: int) -> Span:
+    def change(span: Reach, dim: int) -> Reach:
         return span.window(op.output.shape[dim], *(setting[dim - dims[0]] for setting in settings))
 
     return _changed(field, op.input, op.output, dims, change)
 
 
 def _adaptively_pooled(field: Field, op: Operation, dims: Sequence[int] = ()) -> Field:
-    def change(span: Span, dim: int) -> Span:
+    def change(span: Reach, dim: int) -> Reach:
         old, new = op.input.shape[dim], op.output.shape[dim]
         taps = np.arange(-(-old // new) + 1)
         return span.through(
@@ -189,7 +189,7 @@ def _resized(field: Field, op: Operation) -> Field:
         return _adaptively_pooled(field, op, dims) if mode == "area" else {}
     factors = None if op.argument(5, "recompute_scale_factor") else op.argument(2, "scale_factor")
 
-    def change(span: Span, dim: int) -> Span:
+    def change(span: Reach, dim: int) -> Reach:
         old, new = op.input.shape[dim], op.output.shape[dim]
         step = Fraction(old, new)
         if factors is not None:
@@ -212,7 +212,7 @@ def _resized(field: Field, op: Operation) -> Field:
 def _repeated(field: Field, op: Operation, dims: Sequence[int]) -> Field:
     """Each position becomes several, or several become one."""
 
-    def change(span: Span, dim: int) -> Span:
+    def change(span: Reach, dim: int) -> Reach:
         old, new = op.input.shape[dim], op.output.shape[dim]
         if new < old:
             return span.window(new, old // new, old // new, 0)

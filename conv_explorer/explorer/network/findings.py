@@ -11,7 +11,7 @@ from torch import nn
 from ...geometry.tables import is_transposed
 from .flow import Turn
 from .recording import Recorded, Recorder
-from .spans import Span
+from .spans import Reach
 
 # A gradient vanishes or explodes if it changes by the first factor and by the second for each layer, or else
 # by the third. Very deep residual networks are healthy at a large factor, since they get there slowly.
@@ -281,13 +281,13 @@ def _has_dilation(layers: Sequence[Recorded]) -> bool:
     return any(axis.dilation > 1 for layer in layers for axis in layer.conv.geometry.axes)
 
 
-def _root(span: Span) -> Span:
+def _root(span: Reach) -> Reach:
     while span.parents:
         span = span.parents[0][0]
     return span
 
 
-def _share_read(span: Span, together: bool) -> float:
+def _share_read(span: Reach, together: bool) -> float:
     """The share of the input that all positions read together, or of its own field that one reads."""
     period = len(span.low)
     cells = span.cells(np.arange(period) if together else np.array([(span.high - span.low).argmax()]))

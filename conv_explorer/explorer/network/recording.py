@@ -22,7 +22,7 @@ from ...operators import private
 from . import fields
 from .flow import Flow, norm_of
 from .running import Arguments, loss_of, readings, tensors_in, watched
-from .spans import Span
+from .spans import Reach
 
 _RANDOM = re.compile(r"bernoulli|rand.*|uniform|normal|.*dropout.*")
 _FILLS = re.compile(r"masked_fill|where|(new_)?full(_like)?|fill|setitem|tensor")  # as of attention masks
@@ -57,7 +57,7 @@ class Recorded:
     frozen: bool
     recording: bool  # false under no_grad
     after: frozenset[int]
-    spans: dict[str, list[tuple[int, Span]] | None] = field(default_factory=dict)  # of its input and output
+    spans: dict[str, list[tuple[int, Reach]] | None] = field(default_factory=dict)  # of its input and output
     origins: dict[str, Origin] = field(default_factory=dict)  # of its operands and output
     norms: dict[str, float] = field(default_factory=dict)  # of the gradients that arrived
     tensors: dict[str, Tensor] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class Recorder(Watcher):
         self.arguments, self.keep, self.notes = arguments, keep, list(arguments.notes)
         self.layers: list[Recorded] = []
         self.random: set[nn.Module] = set()  # the modules that drew random numbers
-        self.ends: list[Span] = []  # every span that a tensor had
+        self.ends: list[Reach] = []  # every span that a tensor had
         self.loss_origin: Origin | None = None
         self.random_state = torch.get_rng_state()
         self._lineages, self._places = WeakIdKeyDictionary(), list[tuple[int, Seat | None]]()

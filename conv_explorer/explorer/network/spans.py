@@ -19,13 +19,13 @@ LONGEST_PERIOD = 4096  # unless the axis itself is longer
 MOST_READS = 20_000_000  # in one step of `cells`
 
 
-class Span:
-    """`low` and `high` are the first and the last cell of the input, for each position of one period."""
+class Reach:
+    """`low` and `high` are the ends of a span of the input, for each position of one period."""
 
     _numbers = itertools.count()
 
     def __init__(
-        self, low: np.ndarray, high: np.ndarray, jump: float, parents: "list[tuple[Span, Reads | None]]"
+        self, low: np.ndarray, high: np.ndarray, jump: float, parents: "list[tuple[Reach, Reads | None]]"
     ) -> None:
         self.low, self.high, self.jump, self.parents = low, high, jump, parents
         self.number, self.is_read = next(self._numbers), False
@@ -33,7 +33,7 @@ class Span:
             parent.is_read = True
 
     @classmethod
-    def of_input(cls) -> "Span":
+    def of_input(cls) -> "Reach":
         return cls(np.zeros(1), np.zeros(1), 1, [])
 
     @property
@@ -46,7 +46,7 @@ class Span:
         turns, phases = np.divmod(positions, len(self.low))
         return self.low[phases] + turns * self.jump, self.high[phases] + turns * self.jump
 
-    def through(self, step: Fraction, reads: Reads, size: int) -> "Span":
+    def through(self, step: Fraction, reads: Reads, size: int) -> "Reach":
         """After an operation that moves on by `step` positions for each of the `size` that it gives."""
         turns = step / len(self.low)
         period = min(turns.denominator, max(size, LONGEST_PERIOD))
@@ -54,22 +54,22 @@ class Span:
         low, high = self.at(np.nan_to_num(read).astype(np.int64))
         none = np.isnan(read)
         low, high = np.where(none, np.inf, low).min(1), np.where(none, -np.inf, high).max(1)
-        return Span(low, high, self.jump * float(turns * period), [(self, reads)])
+        return Reach(low, high, self.jump * float(turns * period), [(self, reads)])
 
-    def window(self, size: int, kernel: int, stride: int, padding: int, dilation: int = 1) -> "Span":
+    def window(self, size: int, kernel: int, stride: int, padding: int, dilation: int = 1) -> "Reach":
         if (kernel, stride, padding) == (1, 1, 0):
             return self
         taps = np.arange(kernel) * dilation - padding
         return self.through(Fraction(stride), lambda at: at * stride + taps, size)
 
-    def transposed(self, size: int, kernel: int, stride: int, padding: int, dilation: int) -> "Span":
+    def transposed(self, size: int, kernel: int, stride: int, padding: int, dilation: int) -> "Reach":
         def reads(at: np.ndarray) -> np.ndarray:
             source, rest = np.divmod(at + padding - np.arange(kernel) * dilation, stride)
             return np.where(rest == 0, source, np.nan)
 
         return self.through(Fraction(1, stride), reads, size)
 
-    def joined(self, other: "Span", size: int) -> "Span":
+    def joined(self, other: "Reach", size: int) -> "Reach":
         if other is self:
             return self
         slope = self.jump / len(self.low)
@@ -77,8 +77,8 @@ class Span:
         if not math.isclose(slope, other.jump / len(other.low)):  # the two drift apart, and never repeat
             period = size
         (low, high), (other_low, other_high) = self.at(np.arange(period)), other.at(np.arange(period))
-        parents: list[tuple[Span, Reads | None]] = [(self, None), (other, None)]
-        return Span(np.minimum(low, other_low), np.maximum(high, other_high), slope * period, parents)
+        parents: list[tuple[Reach, Reads | None]] = [(self, None), (other, None)]
+        return Reach(np.minimum(low, other_low), np.maximum(high, other_high), slope * period, parents)
 
     def cells(self, positions: np.ndarray) -> np.ndarray | None:
         """Every cell of the input that these positions depend on, or None if that would take too long."""
