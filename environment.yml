@@ -7,6 +7,7 @@ dependencies:
   - jupyterlab>=4.2
   - ipywidgets>=7.7.1
   - anywidget>=0.9.21
+  - cloudpickle>=3
   - pytorch-cpu>=2.11
   - matplotlib-base>=3.9
   - numba>=0.61.2

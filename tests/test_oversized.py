@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import conv_explorer as ce
 from conv_explorer import oracle
-from conv_explorer.checking.cases.space import Space, parse_choices
+from conv_explorer.candidates.space import Space, parse_choices
 from conv_explorer.cli import main
 from conv_explorer.explorer import bounds, terms
 from conv_explorer.explorer.examples import Example

@@ -36,12 +36,16 @@ def run_backward(
     grad_output: torch.Tensor,
     leaves: Mapping[str, torch.Tensor],
     origins: Mapping[Any, str],
+    positions: tuple[int, ...] = (),
 ) -> Outcome:
-    """The gradient of each leaf. `origins` names the nodes that made the operands from the leaves."""
+    """The gradient of each leaf. `origins` names the nodes that made the operands from the leaves.
+
+    `positions` says where a Function's backward is known to put each argument's gradient.
+    """
     if not output.requires_grad:
         absent = Absent("the output has no grad_fn, so autograd knows no way back from it", "missing")
         return Outcome({f"grad_{name}": absent for name in leaves})
-    outcome = Outcome({})
+    outcome = Outcome({}, positions=positions)
     watched = [node for node in nodes_of(output) if isinstance(node, BackwardCFunction)]
     for node in watched:
         _watch(node, leaves, origins, outcome)
@@ -74,6 +78,10 @@ def _watch(
         if len(values) < len(needs) and not isinstance(returned, list):
             outcome.miscount = (len(values), len(needs))
             values += [None] * (len(needs) - len(values))
+        shapes = {position: leaves[name].shape for position, name in names.items() if name}
+        outcome.positions = outcome.positions or _positions(values, shapes)
+        if 0 < len(outcome.positions) <= len(values):
+            values[: len(outcome.positions)] = [values[position] for position in outcome.positions]
         for position, value in enumerate(values):
             name = names.get(position)
             if name is None or not isinstance(value, torch.Tensor) or value.shape == leaves[name].shape:
@@ -86,6 +94,20 @@ def _watch(
         return tuple(values)
 
     node.apply = apply
+
+
+def _positions(values: list[Any], shapes: Mapping[int, Shape]) -> tuple[int, ...]:
+    """Where each argument's gradient is, if the shapes show that all are there but out of order."""
+    found = {
+        position: [i for i, value in enumerate(values) if getattr(value, "shape", None) == shape]
+        for position, shape in shapes.items()
+    }
+    places = {position: hits[0] for position, hits in found.items() if len(hits) == 1}
+    if len(set(places.values())) < len(shapes) or all(position == i for position, i in places.items()):
+        return ()
+    count = max(*places, *places.values()) + 1
+    rest = iter(i for i in range(count) if i not in places.values())
+    return tuple(places[position] if position in places else next(rest) for position in range(count))
 
 
 def _operand_behind(node: Any, origins: Mapping[Any, str]) -> str | None:

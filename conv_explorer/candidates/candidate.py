@@ -1,225 +1,193 @@
-"""Every kind of candidate behind one way of calling it."""
+"""From what a user hands over to a candidate whose convention and limits are known."""
 
-import contextlib
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from ..autograd.rules import Rules
-from ..geometry import PER_AXIS, choice, compact, torch_order
-from ..geometry.tables import OPERATORS, RESULTS
-from ..operators import private
-from . import modules
-from .backward import run_backward
-from .cases import DEFAULTS, Operands, SeededCase
+from ..geometry.tables import OPERATORS, RESULTS, is_transposed, rank_of
+from . import Unsaid
+from .calling import SIGNATURES, Candidate
+from .cases import SETTINGS
+from .conventions import LEARNING_RATE
+from .discovery import PROBES, Search
 from .isolation import undisturbed
-from .layouts import as_tensor, laid_out
-from .outcomes import FAULTS, Absent, Outcome, as_array, raised
-from .ruled import RuledOperator
-from .signatures import MODULE_ORDER, Binding, bind
+from .kinds import recognise
+from .options import Patch, Wishes, patched, space_of
+from .signatures import Slot
+from .sketches import Sketch, sketch_of
+from .trials import Subject, Trial
 
-# For each value of `op`: the operator, and the results that a candidate with that signature gives.
-SIGNATURES = {operator: (operator, RESULTS) for operator in OPERATORS} | {
-    f"{operator}_{operand}": (operator, (f"grad_{operand}",))
-    for operator in OPERATORS
-    for operand in ("input", "weight")
-}
-PAIRS = ("kernel_size", *PER_AXIS)
+__all__ = ["SIGNATURES", "Candidate", "adapt", "discover"]
 
+SECONDS = 60.0  # for the search, which takes a fraction of one unless the candidate is slow
+_WAYS_FOR_OTHER_OPERATORS = 16
 
-@dataclass(frozen=True)
-class Candidate:
-    """A user's implementation, and all that is known about how to call it."""
-
-    given: Any
-    kind: str  # "function", "module class", "module" or "rules"
-    target: Any  # what is called
-    op: str
-    results: tuple[str, ...]
-    binding: Binding
-    built_in: Mapping[str, Any] = field(default_factory=dict)  # settings that it has and isn't told
-    arrays: str = "torch"
-    dtype: str = "float64"
-    device: str = "cpu"
-    ints: frozenset[str] = frozenset()  # those of `PAIRS` that it takes only as one int
-    precision: str = ""  # the dtype that it computes in, once a check has found that
-
-    @property
-    def name(self) -> str:
-        given = self.given.func if isinstance(self.given, partial) else self.given
-        return getattr(function_class(given) or given, "__name__", type(given).__name__)
-
-    def arguments(self, case: SeededCase, bias: Any) -> tuple[list[Any], dict[str, Any]]:
-        """What follows the operands in a call, or the sizes in a module's constructor."""
-        values = {name: self._spelt(name, getattr(case, name)) for name in DEFAULTS}
-        return self.binding.arguments(values | {"bias": bias})
-
-    def sizes(self, case: SeededCase) -> tuple[Any, ...]:
-        """in_channels, out_channels and kernel_size."""
-        kernel_size = self._spelt("kernel_size", case.weight_size[2:])
-        return case.conv.input_shape[1], case.conv.output_shape[1], kernel_size
-
-    def _spelt(self, name: str, value: Any) -> Any:
-        return compact(value) if name in self.ints else value
-
-    def module(self, case: SeededCase) -> torch.nn.Module:
-        """For a module or a module class: the module that computes this case."""
-        if self.kind == "module":
-            return self.target
-        args, keywords = self.arguments(case, case.bias)
-        return self.target(*self.sizes(case), *args, **keywords)
-
-    def forward(self, case: SeededCase, input: Any, weight: Any, bias: Any = None) -> Any:
-        if self.kind in ("module", "module class"):
-            return modules.call_module(self.module(case), input, weight, bias)
-        args, keywords = self.arguments(case, bias)
-        return self.target(input, weight, *args, **keywords)
-
-    def run(
-        self,
-        case: SeededCase,
-        operands: Operands,
-        layouts: Mapping[str, str] | None = None,
-        frozen: Collection[str] = (),
-    ) -> Outcome:
-        """Call it once. Operands named in `frozen` need no gradient. Nothing that it raises escapes."""
-        outcome = self._attempt(case, operands, layouts or {}, frozen)
-        stopped = [
-            name.removeprefix("grad_")
-            for name, value in outcome.results.items()
-            if isinstance(value, Absent) and value.kind == "raised"
-        ]
-        if len(stopped) > 1 and "output" not in stopped:
-            # A backward that skips what isn't needed shows its other gradients when asked for one.
-            gradients = {}
-            for name in stopped:
-                alone = self._attempt(case, operands, layouts or {}, set(operands) - {name})
-                gradients[f"grad_{name}"] = alone.results.get(f"grad_{name}", alone.results["output"])
-                outcome.unsummed |= alone.unsummed
-                outcome.miscount = outcome.miscount or alone.miscount
-            if any(isinstance(got, Absent) and got.kind == "raised" for got in gradients.values()):
-                outcome.results |= gradients
-        return outcome
-
-    def _attempt(
-        self, case: SeededCase, operands: Operands, layouts: Mapping[str, str], frozen: Collection[str]
-    ) -> Outcome:
-        sources = {name: as_tensor(values, self.dtype, self.device) for name, values in operands.items()}
-        wanted = [name for name in sources if f"grad_{name}" in self.results and name not in frozen]
-        tensors = {name: laid_out(source, layouts.get(name)) for name, source in sources.items()}
-        leaves = {name: tensors[name].requires_grad_() for name in wanted if "output" in self.results}
-        # torch refuses a write into a leaf, which would hide that the candidate writes into its operands.
-        tensors |= {name: leaf[...] if name in layouts else leaf.clone() for name, leaf in leaves.items()}
-        origins = {tensors[name].grad_fn: name for name in leaves}
-        handed = {name: t.numpy() if self.arrays == "numpy" else t for name, t in tensors.items()}
-        versions = {name: private.version_of(tensor) for name, tensor in tensors.items()}
-        first = self.results[0]
-        try:
-            result = self._first_result(case, handed)
-            outcome = Outcome({first: as_array(result)})
-        except FAULTS as error:
-            result, outcome = None, Outcome({first: raised(error)})
-        if leaves and isinstance(result, torch.Tensor) and result.shape == tensors["grad_output"].shape:
-            try:
-                gradients = run_backward(result, tensors["grad_output"], leaves, origins)
-            except FAULTS as error:
-                gradients = Outcome({f"grad_{name}": raised(error) for name in leaves})
-            outcome = replace(gradients, results=outcome.results | gradients.results)
-        elif leaves and isinstance(result, (np.ndarray, np.generic)):
-            outcome.results[first] = Absent("it is a NumPy array, but the operands are tensors", "rubbish")
-        if isinstance(self.target, RuledOperator):
-            outcome.results |= self.target.take_misshapen()
-        outcome.mutated = tuple(
-            name
-            for name in sources
-            if private.version_of(tensors[name]) != versions[name]
-            or not torch.equal(tensors[name], sources[name])
-        )
-        return outcome
-
-    def _first_result(self, case: SeededCase, operands: Mapping[str, Any]) -> Any:
-        input, weight, grad_output = operands["input"], operands["weight"], operands["grad_output"]
-        if "output" in self.results:
-            return self.forward(case, input, weight, operands.get("bias"))
-        size = torch.Size if self.arrays == "torch" else tuple
-        args, keywords = self.arguments(case, None)
-        if "grad_input" in self.results:
-            return self.target(size(case.input_size), weight, grad_output, *args, **keywords)
-        return self.target(input, size(case.weight_size), grad_output, *args, **keywords)
+# The explorer adapts a candidate once, and then asks for results at every change of a setting.
+latest: dict[tuple[int, str], Candidate] = {}
+_REMEMBERED = 16
 
 
-def function_class(given: Any) -> type[torch.autograd.Function] | None:
-    """The autograd Function that `given` is, or whose `apply` it is."""
-    owner = getattr(given, "__self__", given) if getattr(given, "__name__", None) == "apply" else given
-    return owner if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) else None
+class Discovery(NamedTuple):
+    candidate: Candidate
+    probes: list[Trial]  # empty if it has a parameter for which there is no value
+    understood: bool  # some result of a probe had the right samples and channels
+    other: Candidate | None = None  # the same code as another operator, if that gives right results
 
 
-def adapt(given: Any, op: str, arrays: str = "torch", device: str = "cpu") -> Candidate:
-    """Recognise what kind of candidate `given` is. Raises only if it is none."""
+def adapt(given: Any, op: str) -> Candidate:
+    """For the explorer. `built_in` has the settings and sizes that an example needs to suit the candidate."""
     if isinstance(given, Candidate):
         return given
-    operator, results = SIGNATURES[choice("op", op, SIGNATURES)]
-    is_forward = "output" in results
-    if choice("arrays", arrays, ("torch", "numpy")) == "numpy" and is_forward:
-        results = ("output",)
-    make = partial(Candidate, given, results=results, arrays=arrays, device=device)
-    order = ("bias",) * is_forward + torch_order(operator)
-    operands = 2 if is_forward else 3
-    kind = _kind_of(given)
-    if (kind != "function" or function_class(given)) and arrays == "numpy":
-        raise ValueError("arrays='numpy' is for plain functions, but this candidate works on tensors")
-    if kind != "function" and not is_forward:
-        raise ValueError(f"op={op!r} is for functions; a {kind} takes op={operator!r}")
-
-    if kind == "module":
-        operator = "conv_transpose2d" if modules.is_transposed(given) else operator
-        settings = modules.settings_of(given)
-        return make(kind, modules.private_copy(given), operator, binding=Binding((), {}), built_in=settings)
-    if kind == "module class":
-        if issubclass(getattr(given, "func", given), torch.nn.ConvTranspose2d):
-            operator = "conv_transpose2d"
-        binding = bind(given, 3, MODULE_ORDER[operator], by_keyword=True)
-        return make(kind, given, operator, binding=binding, built_in=_bias_of(given, binding))
-    if kind == "rules":
-        keywords = {"padding_mode": "padding_mode"} if operator == "conv2d" else {}
-        return make(kind, RuledOperator(given, operator), operator, binding=Binding(order, keywords))
-    if function := function_class(given):
-        has_context = function.setup_context is torch.autograd.Function.setup_context
-        binding = bind(function.forward, operands + has_context, order, by_keyword=False)
-        return make(kind, function.apply, operator, binding=binding._replace(keywords={}))
-    signed = given.forward if isinstance(given, torch.nn.Module) else given
-    return make(kind, given, operator, binding=bind(signed, operands, order, by_keyword=not is_forward))
+    with undisturbed(0):
+        candidate = discover(recognise(given, op), Wishes()).candidate
+    if len(latest) >= _REMEMBERED:
+        del latest[next(iter(latest))]
+    latest[id(given), op] = latest[id(given), candidate.signature] = candidate  # it keeps `given` alive
+    return candidate
 
 
-def _kind_of(given: Any) -> str:
-    if isinstance(given, torch.jit.ScriptModule):
-        raise TypeError(
-            "a scripted module's parameters can't be replaced; check the module that it was made from"
+def unknown_parameters(candidate: Candidate) -> list[str]:
+    return [name for binding in candidate.stages.values() for name in binding.unknown]
+
+
+def discover(candidate: Candidate, wishes: Wishes, seconds: float = SECONDS) -> Discovery:
+    if "padding_mode" in wishes.choices and "padding_mode" not in candidate.takes:
+        candidate = _with_padding_mode(candidate)
+    if unknown_parameters(candidate):
+        return Discovery(candidate, [], False)
+    search = Search(candidate, wishes, seconds)
+    found, rating = search.run(), search.rating(search.best)
+    probes = search.trials(search.best)
+    if not rating.shaped and (other := next(_other_operators(candidate, wishes, seconds), None)):
+        if isinstance(candidate.signature, Unsaid) and not is_transposed(other.op):
+            return discover(other, wishes, seconds)
+        return Discovery(found, probes, False, other)
+    if doubted := _without_wrong_guesses(found, probes):
+        return discover(doubted, wishes, seconds)
+    found = _with_what_was_seen(found, probes)
+    if ran := [trial for trial in probes if trial.has("right", "values")]:
+        found = _with_limits(found, wishes, sketch_of(max(ran, key=_standing).case))
+    return Discovery(found, probes, bool(rating.near))
+
+
+def _with_padding_mode(candidate: Candidate) -> Candidate:
+    slot = Slot("padding_mode", "padding_mode", keyword=True)
+    readings = [
+        {stage: b._replace(slots=(*b.slots, slot)) if b.open_ended else b for stage, b in reading.items()}
+        for reading in candidate.readings
+    ]
+    return replace(candidate, readings=tuple(readings))
+
+
+def _other_operators(candidate: Candidate, wishes: Wishes, seconds: float) -> Iterator[Candidate]:
+    if candidate.kind in ("module", "rules") or wishes.choices or wishes.orders:
+        return
+    for op in (op for op in OPERATORS if op != candidate.op):
+        signature = candidate.signature.replace(candidate.op, op)
+        other = recognise(candidate.given, signature, candidate.arguments, candidate.device)
+        other = replace(other, worker=candidate.worker)
+        if other.op == op and not unknown_parameters(other):
+            search = Search(other, wishes, seconds / len(OPERATORS), _WAYS_FOR_OTHER_OPERATORS)
+            search.run()
+            trials = search.trials(search.best, PROBES[1:2])
+            if search.rating(search.best).is_proof and any(t.has("right") for t in trials):
+                yield other
+
+
+def _without_wrong_guesses(candidate: Candidate, probes: list[Trial]) -> Candidate | None:
+    """A parameter that was taken for a setting by its position alone must shape the output like it."""
+
+    def is_refuted(slot: Slot) -> bool:
+        showing = [t for t in probes if slot.role in t.case.settings or (slot.role == "bias" and t.case.bias)]
+        fine = ("right",) if slot.role == "bias" else ("right", "values")
+        return (
+            slot.guessed
+            and bool(showing)
+            and all(t.verdicts.get("output", "right") not in fine for t in showing)
         )
-    if isinstance(given, torch.nn.Module):
-        return "module" if any(True for _ in given.parameters()) else "function"
-    made = given.func if isinstance(given, partial) else given
-    if isinstance(made, type) and issubclass(made, torch.nn.Module):
-        return "module class"
-    if isinstance(given, Rules):
-        return "rules"
-    if not callable(given):
-        raise TypeError(
-            "candidate must be a function, a torch.autograd.Function class, a module, a module class or "
-            f"a Rules, but got {type(given).__name__}"
+
+    for stage, binding in candidate.stages.items():
+        if refuted := next(filter(is_refuted, binding.slots), None):
+            slots = tuple(s._replace(role="", guessed=False) if s is refuted else s for s in binding.slots)
+            readings = ({**candidate.stages, stage: binding._replace(slots=slots)},)
+            fresh = recognise(candidate.given, candidate.signature, candidate.arguments, candidate.device)
+            return replace(candidate, readings=readings, convention=fresh.convention)
+    return None
+
+
+def _standing(trial: Trial) -> tuple[int, ...]:
+    verdicts = list(trial.verdicts.values())
+    return verdicts.count("right") + verdicts.count("values"), verdicts.count("right")
+
+
+def _with_what_was_seen(candidate: Candidate, probes: list[Trial]) -> Candidate:
+    """Pin what each call would otherwise find for itself, which it can't where sizes coincide."""
+    outcomes = [trial.outcome for trial in sorted(probes, key=_standing, reverse=True)]
+    patch: Patch = {"positions": next((o.positions for o in outcomes if o.positions), ())}
+    if keys := tuple({key: None for outcome in outcomes for key in outcome.keys}):
+        patch["keys"] = keys
+    if sources := next((o.sources for o in outcomes if o.sources.keys() & set(RESULTS)), None):
+        patch["sources"] = sources
+    return replace(candidate, convention=patched(candidate.convention, patch))
+
+
+def _with_limits(candidate: Candidate, wishes: Wishes, working: Sketch) -> Candidate:
+    """What it can't do, as against what it does wrong. `working` is a case that runs."""
+    rank, first = rank_of(candidate.op), candidate.results[0]
+
+    def trials(*changes: Mapping[str, Any]) -> list[Trial]:
+        space, subject = space_of(candidate, wishes.choices), Subject(candidate, "float32")
+        cases = space.cases([working._replace(**change) for change in changes], random.Random(0))
+        return [subject.trial(case) for case in cases]
+
+    def stops(*changes: Mapping[str, Any]) -> bool:
+        tried = trials(*changes)
+        return bool(tried) and all(t.verdicts.get(first) in ("raised", "unsupported") for t in tried)
+
+    def limited(patch: Patch) -> Candidate:
+        return replace(candidate, convention=patched(candidate.convention, patch))
+
+    slots = [slot for binding in candidate.stages.values() for slot in binding.slots if slot.role == "bias"]
+    may_need_bias = "bias" in candidate.roles and all(slot.required for slot in slots[:1])
+    if may_need_bias and "bias" not in wishes.choices:
+        absent = [trial.has("raised", "unsupported") for trial in trials({"bias": True}, {"bias": False})]
+        candidate = limited({"fixed": {"bias": True}}) if absent == [False, True] else candidate
+    side, count = working.kernel_size[0], working.windows[0]
+    if not {"kernel_size", "weight_size"} & wishes.choices.keys():
+        if stops(*({"kernel_size": (other,) * rank} for other in (side - 1 or 3, side + 1, side + 2))):
+            candidate = limited({"fixed": {"kernel_size": working.kernel_size}})
+        elif rank > 1 and stops(*({"kernel_size": (*[side] * (rank - 1), side + d)} for d in (-1, 1, 2))):
+            candidate = limited({"square": frozenset({"kernel_size"})})
+    uneven = [{"windows": (*[count] * (rank - 1), count + d)} for d in (-2, 2)]
+    if first == "output" and rank > 1 and "input_size" not in wishes.choices and stops(*uneven):
+        candidate = limited({"square": candidate.convention.square | {"plane"}})
+    sources = candidate.convention.sources or {}
+    if any(source.is_update for source in sources.values()) and "learning_rate" not in candidate.roles:
+        candidate = limited({"rate": _own_rate(trials({"batch": 1}))})
+    return candidate
+
+
+def _own_rate(trials: list[Trial]) -> float:
+    """The learning rate that it has built in: the factor by which an update is a right gradient, if any."""
+    for trial, result in ((trial, result) for trial in trials for result in RESULTS[2:]):
+        source, got = (
+            trial.outcome.sources.get(result),
+            trial.values(result) if result in trial.verdicts else None,
         )
-    return "function"
+        if source and source.is_update and got is not None:
+            expected = trial.expected[result]
+            factor = float(np.vdot(expected, got) / np.vdot(expected, expected))
+            if factor > 0 and np.allclose(got, factor * expected, rtol=1e-4, atol=0):
+                return float(f"{factor * LEARNING_RATE:.6g}")
+    return LEARNING_RATE
 
 
-def _bias_of(module_class: Callable[..., torch.nn.Module], binding: Binding) -> dict[str, bool]:
-    """Whether a module whose constructor leaves no choice has a bias."""
-    if "bias" not in binding.takes:
-        with contextlib.suppress(*FAULTS), undisturbed(0):
-            values = {name: compact(value) for name, value in DEFAULTS.items()}
-            args, keywords = binding.arguments(values)
-            return {"bias": "bias" in modules.parameter_names(module_class(2, 2, 3, *args, **keywords))}
-    return {}
+def untested_settings(candidate: Candidate, asked: Mapping[str, list[Any]]) -> list[str]:
+    """Those that torch has and the candidate can't be given."""
+    absent = ("padding_mode",) if is_transposed(candidate.op) else ("padding_mode", "output_padding")
+    names = [name for name in SETTINGS if name not in absent] + ["bias"] * ("output" in candidate.results)
+    known = {*candidate.takes, *candidate.built_in, *["padding"] * bool(candidate.convention.same)}
+    return [name for name in names if name not in known and len(asked.get(name, ())) != 1]

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from ..geometry import PADDING_MODES, PER_AXIS, Convolution, Pair, Settings, Shape, choice, compact, resolve
-from ..geometry.settings import integer, pair, shape
+from ..geometry import PADDING_MODES, PER_AXIS, Convolution, Settings, Shape, choice, compact, resolve
+from ..geometry.settings import integer, per_axis, shape
+from ..geometry.tables import is_transposed, rank_of
 
 # input, weight, grad_output and, if the case has one, bias.
 Operands: TypeAlias = dict[str, np.ndarray]
 
-DEFAULTS = {name: (value,) * 2 if name in PER_AXIS else value for name, value in Settings()._asdict().items()}
+SETTINGS = Settings._fields
 
 DIGITS = [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0, 5.0]
 
@@ -37,15 +38,29 @@ class SeededCase:
     op: str
     input_size: Shape
     weight_size: Shape
-    stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
-    output_padding: Pair = (0, 0)
-    dilation: Pair = (1, 1)
+    stride: Any = 1  # each of these four becomes a tuple, but for a padding in words
+    padding: Any = 0
+    output_padding: Any = 0
+    dilation: Any = 1
     groups: int = 1
     padding_mode: str = "zeros"
     bias: bool = False
     seed: int = 0
     integers: bool = False  # small whole numbers, which can be followed by eye
+
+    def __post_init__(self) -> None:
+        for name, least in PER_AXIS.items():
+            if not isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, per_axis(name, value, least, self.rank))
+
+    @property
+    def rank(self) -> int:
+        return rank_of(self.op)
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        channels = {"in_channels": self.conv.input_shape[1], "out_channels": self.conv.output_shape[1]}
+        return {"batch": self.conv.input_shape[0], **channels, "kernel_size": self.weight_size[2:]}
 
     @cached_property
     def conv(self) -> Convolution:
@@ -54,14 +69,14 @@ class SeededCase:
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that differ from torch's defaults, as keywords."""
-        return {name: value for name in DEFAULTS if (value := getattr(self, name)) != DEFAULTS[name]}
+        return Settings(*(getattr(self, name) for name in SETTINGS)).changed()
 
     @property
     def shapes(self) -> dict[str, Shape]:
         """The shape of each operand."""
         output = self.conv.output_shape[-len(self.input_size) :]
         shapes = {"input": self.input_size, "weight": self.weight_size, "grad_output": output}
-        return shapes | {"bias": output[-3:-2]} if self.bias else shapes
+        return shapes | {"bias": self.conv.output_shape[1:2]} if self.bias else shapes
 
     def shape_of(self, result: str) -> Shape:
         """The right shape of a result."""
@@ -93,6 +108,12 @@ class SeededCase:
         return ", ".join(shapes + ["with bias"] * self.bias + settings)
 
 
+def defaults(op: str) -> dict[str, Any]:
+    """torch's default for each setting, and no bias."""
+    plain = Settings()._asdict() | {"bias": False}
+    return {name: (value,) * rank_of(op) if name in PER_AXIS else value for name, value in plain.items()}
+
+
 def parse_choice(op: str, name: str, value: Any) -> Any:
     if name == "bias":
         if not isinstance(value, bool):
@@ -100,13 +121,14 @@ def parse_choice(op: str, name: str, value: Any) -> Any:
         return value
     if name == "padding_mode":
         return choice(name, value, PADDING_MODES)
-    if name == "padding" and isinstance(value, str) and op == "conv2d":
+    if name == "padding" and isinstance(value, str) and not is_transposed(op):
         return choice(name, value, ("same", "valid"))
     if name in ("input_size", "weight_size"):
         size = shape(name, value)
-        if len(size) != 4 or min(size) < 1:
-            raise ValueError(f"{name} must be four sizes of at least 1, but got {size}")
+        if len(size) != rank_of(op) + 2 or min(size) < 1:
+            count = ("three", "four", "five")[rank_of(op) - 1]
+            raise ValueError(f"{name} must be {count} sizes of at least 1, but got {size}")
         return size
     if name in ("groups", "batch", "in_channels", "out_channels"):
-        return pair(name, integer(name, value), 1)[0]
-    return pair(name, value, 0 if name.endswith("padding") else 1)
+        return per_axis(name, integer(name, value), 1, 1)[0]
+    return per_axis(name, value, PER_AXIS.get(name, 1), rank_of(op))

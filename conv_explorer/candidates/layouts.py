@@ -25,7 +25,7 @@ def laid_out(values: torch.Tensor, layout: str | None) -> torch.Tensor:
 def strides_of(shape: Shape, layout: str) -> list[int]:
     fastest_first = list(reversed(range(len(shape))))
     if len(shape) >= 3 and layout == "channels_last":
-        fastest_first.insert(0, fastest_first.pop(2))
+        fastest_first.insert(0, fastest_first.pop(-2))
     if len(shape) >= 2 and layout == "transposed":
         fastest_first.insert(0, fastest_first.pop(1))
     strides, step = [0] * len(shape), {"strided": 2, "expanded": 0}.get(layout, 1)

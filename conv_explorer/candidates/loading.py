@@ -4,6 +4,7 @@ import difflib
 import importlib
 import importlib.machinery
 import importlib.util
+import re
 import sys
 from functools import reduce
 from pathlib import Path
@@ -20,10 +21,12 @@ def load(reference: str) -> Any:
 
     >>> load("torch.nn:Conv2d")
     <class 'torch.nn.modules.conv.Conv2d'>
+
+    Two names, as in "layers.py:forward,backward", give a pair.
     """
     place, _, name = reference.rpartition(":")
     place = place.removesuffix(":")  # as pytest spells it
-    if not place or not all(part.isidentifier() for part in name.split(".")):
+    if not place or not all(part.isidentifier() for part in re.split("[.,]", name)):
         raise ValueError(f"expected FILE.py:NAME, with the name of what to check, but got {reference!r}")
     path = Path(place).expanduser()
     is_module = not path.is_file() and path.suffix != ".py" and all(map(str.isidentifier, place.split(".")))
@@ -35,10 +38,15 @@ def load(reference: str) -> Any:
     except SyntaxError as error:
         raise ImportError(f"cannot import {place}: {_syntax_problem(error)}") from None
     except FAULTS as error:
-        reason, _, line = raised(error)
+        reason, _, line, _ = raised(error)
         raise ImportError(f"cannot import {place}: it raised {reason}" + f" [{line}]" * bool(line)) from None
     finally:
         sys.argv = arguments
+    found = tuple(_member(module, place, one) for one in name.split(","))
+    return found if len(found) > 1 else found[0]
+
+
+def _member(module: ModuleType, place: str, name: str) -> Any:
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:

@@ -1,49 +1,101 @@
 """What one call of a candidate gave."""
 
+import dis
+import linecache
+import re
+import sysconfig
 import traceback
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from .attributes import Route, Source
+
 # All that a candidate may raise. A KeyboardInterrupt is the user's, and passes.
 FAULTS = (Exception, SystemExit)
 
 _LIBRARIES = (Path(__file__).parent.parent, Path(torch.__file__).parent, Path(np.__file__).parent)
+_HELPERS = {"scipy", "numba", "einops", "skimage", "jax", "triton"}
 _LONGEST_MESSAGE = 400
+
+_REFUSING = re.compile(r"support|implement|only|must|invalid", re.IGNORECASE)
+# An assertion about a whole shape is a check of the author's own result, and no condition on the call.
+_SELF_CHECK = re.compile(r"assert.*(\.(shape|size\(\))\s*\)?\s*==|==\s*[\w.]+\.shape\b(?!\[))")
 
 
 class Absent(NamedTuple):
     """Why there is no array for a result."""
 
     reason: str
-    kind: str  # "raised", "unsupported", "missing" or "rubbish"
+    kind: str  # "raised", "unsupported", "missing", "rubbish", "crash" or "hang"
     place: str = ""  # the candidate's own line that raised
+    progress: tuple[int, ...] = ()  # how far it had come in each of its own functions
 
 
 @dataclass
 class Outcome:
-    """The results, and what autograd would have hidden or stopped at."""
+    """The results, what autograd would have hidden or stopped at, and what was seen of the convention."""
 
     results: dict[str, np.ndarray | Absent]
     # Gradients as `backward` returned them, where autograd went on to sum them down to the right shape.
     unsummed: dict[str, np.ndarray] = field(default_factory=dict)
     # How many values `backward` returned, and how many arguments `forward` took, if those were too few.
     miscount: tuple[int, int] | None = None
+    positions: tuple[int, ...] = ()  # where `backward` put each argument's gradient, if out of order
     mutated: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # those that it read from a dict of settings
+    sources: dict[str, Source] = field(default_factory=dict)
+    returns_cache: bool = False
+    bias_shape: tuple[int, ...] = ()  # in which the bias was added to a layer's own
+    rates: dict[Route, float] = field(default_factory=dict)  # a layer's learning rates, as they were set
+    rate: float = 0.0  # times grad_weight, that is the step by which backward changed the weight
+    warmed_up: bool = False  # the layer had no weight before its first forward
+    other_arrays: bool = False  # it returned arrays for tensors, or the reverse
+
+
+@lru_cache(maxsize=1024)
+def is_own(filename: str) -> bool:
+    """Whether a file is the candidate's, and not part of a library that it calls."""
+    path = Path(filename)
+    if any(map(path.is_relative_to, _LIBRARIES)) or filename.startswith("<frozen"):
+        return False
+    if {"site-packages", "dist-packages"}.intersection(path.parts):
+        return not _HELPERS.intersection(path.parts)
+    return not path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def place_of(filename: str, line: int) -> str:
+    return f"{Path(filename).name}, line {line}: {linecache.getline(filename, line).strip()}".removesuffix(
+        ": "
+    )
 
 
 def raised(error: BaseException) -> Absent:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, _LIBRARIES))]
-    place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line}" if own else ""
+    steps, step = [], error.__traceback__
+    while step:
+        steps.append(step)
+        step = step.tb_next
+    own = [step for step in steps if is_own(step.tb_frame.f_code.co_filename)]
+    place = place_of(own[-1].tb_frame.f_code.co_filename, own[-1].tb_lineno) if own else ""
     message = " ".join(traceback.format_exception_only(error)[-1].split())
     if len(message) > _LONGEST_MESSAGE:
         message = message[:_LONGEST_MESSAGE] + " ..."
-    kind = "unsupported" if isinstance(error, NotImplementedError) else "raised"
-    return Absent(message, kind, place.removesuffix(": "))
+    by_statement = own[-1:] == steps[-1:] != [] and (
+        dis.opname[own[-1].tb_frame.f_code.co_code[own[-1].tb_lasti]] == "RAISE_VARARGS"
+    )
+    is_refusal = isinstance(error, NotImplementedError) or (by_statement and _refuses(error, message, place))
+    return Absent(message, "unsupported" if is_refusal else "raised", place, tuple(s.tb_lasti for s in own))
+
+
+def _refuses(error: BaseException, message: str, place: str) -> bool:
+    """Whether an error that the candidate raised on purpose turns the case down."""
+    if isinstance(error, AssertionError):
+        return not _SELF_CHECK.search(place)
+    return isinstance(error, ValueError) or type(error) is Exception or bool(_REFUSING.search(message))
 
 
 def as_array(value: Any) -> np.ndarray | Absent:

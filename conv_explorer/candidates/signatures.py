@@ -1,113 +1,167 @@
-"""Which settings a candidate takes, and how each is handed over."""
+"""What each parameter of a candidate stands for."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from inspect import Parameter
+from itertools import permutations
 from typing import Any, NamedTuple
 
-# What follows the sizes in the constructor of torch's layer.
-MODULE_ORDER = {
-    "conv2d": ("stride", "padding", "dilation", "groups", "bias", "padding_mode"),
-    "conv_transpose2d": ("stride", "padding", "output_padding", "groups", "bias", "dilation"),
-}
+from ..geometry import compact
+from .names import is_foreign, role_of, says_nothing
 
-SPELLINGS = {
-    "bias": ("bias", "biases", "b", "use_bias", "has_bias"),
-    "stride": ("stride", "strides", "s"),
-    "padding": ("padding", "paddings", "pad", "pads", "p"),
-    "output_padding": ("output_padding", "out_padding", "output_pad", "out_pad", "outpad", "opad", "op"),
-    "dilation": ("dilation", "dilations", "dil", "d"),
-    "groups": ("groups", "group", "num_groups", "n_groups", "g"),
-    "padding_mode": ("padding_mode", "pad_mode"),
-}
-_MEANINGS = {spelling: name for name, spellings in SPELLINGS.items() for spelling in spellings}
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class Binding(NamedTuple):
-    """Where the settings go. A `Parameter` among `positions` is none of them and keeps its default."""
+class Form(NamedTuple):
+    """The roles that one kind of call has to offer."""
 
-    positions: tuple[str | Parameter, ...]
-    keywords: Mapping[str, str]  # from the candidate's spelling to torch's
-    misplaced: tuple[tuple[str, str], ...] = ()  # a parameter's name, and the other setting that it gets
+    leading: tuple[str, ...]  # those that come first if the names say nothing
+    following: tuple[str, ...] = ()  # and then these, as in torch
+    named: tuple[str, ...] = ()  # those that only a name can ask for
+    needed: tuple[str, ...] = ()
+    any_order: bool = False  # there is no usual order of the leading ones
+    by_keyword: bool = False  # `**kwargs` is a better place for the settings than `*args`
+
+
+class Slot(NamedTuple):
+    """A parameter. Its role is "" if it keeps its default, and "=name" for an entry of `arguments`."""
+
+    name: str
+    role: str
+    default: Any = Parameter.empty
+    keyword: bool = False
+    guessed: bool = False  # its name says something, but not this
+
+    @property
+    def required(self) -> bool:
+        return self.default is Parameter.empty
+
+
+class Binding(NamedTuple):
+    slots: tuple[Slot, ...] = ()
     open_ended: bool = False  # it takes any keyword
 
     @property
-    def takes(self) -> set[str]:
-        return {slot for slot in self.positions if isinstance(slot, str)} | set(self.keywords.values())
+    def roles(self) -> set[str]:
+        return {slot.role for slot in self.slots if slot.role}
 
-    def arguments(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        positional = [values[slot] if isinstance(slot, str) else slot.default for slot in self.positions]
-        return positional, {spelling: values[name] for spelling, name in self.keywords.items()}
+    @property
+    def unknown(self) -> list[str]:
+        """Required parameters for which there is no value."""
+        return [slot.name for slot in self.slots if slot.required and not slot.role]
 
+    def arguments(self, values: Any, brief: bool = False) -> tuple[list[Any], dict[str, Any]]:
+        """`values[role]` is the value for a role. `brief` leaves out what equals its parameter's default."""
 
-def bind(function: Callable[..., Any], operands: int, order: Sequence[str], by_keyword: bool) -> Binding:
-    """Match `order` to the parameters of `function` that follow its first `operands`.
+        def is_needed(slot: Slot) -> bool:
+            return bool(slot.role) and not (brief and _is_default(values[slot.role], slot.default))
 
-    Names decide where some settings are missing, and positions where the names say nothing.
-
-    >>> bind(lambda x, w, stride=1, groups=1: None, 2, ("bias", "stride", "groups"), False).positions
-    ('stride', 'groups')
-    """
-    parameters = _parameters(function)
-    kinds = {parameter.kind for parameter in parameters}
-    open_ended = Parameter.VAR_KEYWORD in kinds
-    positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL][operands:]
-    slots = _slots(positional, order)
-    keywords = {
-        parameter.name: _MEANINGS[parameter.name]
-        for parameter in parameters
-        if parameter.kind is Parameter.KEYWORD_ONLY and _MEANINGS.get(parameter.name) in _known(order)
-    }
-    rest = [name for name in order if name not in slots and name not in keywords.values()]
-    if Parameter.VAR_POSITIONAL in kinds and not (by_keyword and open_ended):
-        return Binding((*slots, *rest), keywords, open_ended=open_ended)
-    if open_ended:
-        keywords |= {name: name for name in rest}
-    if by_keyword and Parameter.POSITIONAL_ONLY not in {parameter.kind for parameter in positional}:
-        named = {p.name: slot for p, slot in zip(positional, slots, strict=True) if isinstance(slot, str)}
-        return Binding((), named | keywords, open_ended=open_ended)
-    while slots and not isinstance(slots[-1], str):
-        slots.pop()
-    if all(name in slots[: len(order)] for name in order):
-        # It takes all that torch's function takes, so it must be able to stand in for it.
-        misplaced = tuple(
-            (p.name, name) for p, slot, name in zip(positional, slots, order, strict=False) if slot != name
-        )
-        return Binding((*order, *slots[len(order) :]), keywords, misplaced, open_ended)
-    return Binding(tuple(slots), keywords, open_ended=open_ended)
+        positional = [slot for slot in self.slots if not slot.keyword]
+        while positional and not is_needed(positional[-1]):
+            positional.pop()
+        keywords = {slot.name: values[slot.role] for slot in self.slots if slot.keyword and is_needed(slot)}
+        return [values[slot.role] if slot.role else slot.default for slot in positional], keywords
 
 
-def _known(order: Sequence[str]) -> set[str]:
-    return {*order, "padding_mode"}
+def _is_default(value: Any, default: Any) -> bool:
+    plain = (int, str, tuple, type(None))
+    return isinstance(value, plain) and isinstance(default, plain) and compact(value) == compact(default)
 
 
-def _parameters(function: Callable[..., Any]) -> list[Parameter]:
+def parameters_of(function: Callable[..., Any], skipped: int = 0) -> list[Parameter]:
+    """Without the first `skipped`, such as `self`."""
     try:
-        return list(inspect.signature(function).parameters.values())
+        parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # written in C, as torch's own functions are
         return [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
+    return [p for i, p in enumerate(parameters) if i >= skipped or p.kind not in _POSITIONAL]
 
 
-def _slots(positional: list[Parameter], order: Sequence[str]) -> list[str | Parameter]:
-    """The setting that each parameter stands for: by its name, or else the one that is due next."""
-    named = [_MEANINGS.get(parameter.name.strip("_").lower()) for parameter in positional]
-    slots: list[str | Parameter] = []
-    due = 0
-    for parameter, name in zip(positional, named, strict=True):
-        if name not in _known(order):
-            name = order[due] if due < len(order) and order[due] not in named else None
-            name = name if name and _could_be(name, parameter.default) else None
-        if name in order:
-            due = order.index(name) + 1
-        slots.append(name or parameter)
-    return slots
+def bindings(parameters: list[Parameter], form: Form, extras: Collection[str] = ()) -> list[Binding]:
+    """The ways to read a signature, the likeliest first. Names decide, and positions where they say nothing.
+
+    >>> form = Form(("input", "weight"), ("bias", "stride", "groups"))
+    >>> [slot.role for slot in bindings(parameters_of(lambda w, x, groups=1: 0), form)[0].slots]
+    ['weight', 'input', 'groups']
+    """
+    found: dict[tuple[str, ...], Binding] = {}
+    for binding in _readings(parameters, form, extras):
+        if extras or binding.roles.issuperset(form.needed):
+            found.setdefault(tuple(slot.role for slot in binding.slots), binding)
+    ranked = list(found.values()) or [Binding(tuple(Slot(role, role, keyword=True) for role in form.needed))]
+    return [binding for binding in ranked if not binding.unknown] or ranked[:1]
 
 
-def _could_be(name: str, default: Any) -> bool:
-    """Whether a parameter with this default can be the setting, and not an option of the candidate's."""
+def _readings(parameters: list[Parameter], form: Form, extras: Collection[str]) -> Iterator[Binding]:
+    given = {p.name: f"={p.name}" for p in parameters if p.name in extras}
+    for leading in permutations(form.leading) if form.any_order else [form.leading]:
+        by_name = _bound(parameters, form._replace(leading=leading), given, extras)
+        yield by_name
+    free = [p for p in parameters if p.kind in _POSITIONAL and p.name not in given][: len(form.leading)]
+    is_doubtful = not by_name.roles.issuperset(form.needed) or all(len(p.name) == 1 for p in free)
+    if is_doubtful and not any(
+        is_foreign(p.name) or isinstance(p.default, float) for p in free
+    ):  # as in (a, b), where b is no bias
+        yield _bound(
+            parameters, form, given | dict(zip((p.name for p in free), form.leading, strict=False)), extras
+        )
+
+
+def _bound(
+    parameters: list[Parameter], form: Form, given: dict[str, str], extras: Collection[str]
+) -> Binding:
+    kinds = {parameter.kind for parameter in parameters}
+    plain = [p for p in parameters if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+    roles = dict(given)
+    for p in plain:
+        offered = (*form.leading, *form.following, *form.named)
+        free = [
+            r for r in offered if (r not in roles.values() or r.endswith(":any")) and _may_be(r, p.default)
+        ]
+        roles.setdefault(p.name, role_of(p.name, free))
+
+    slots, due = [], 0
+    for p in plain:
+        role, guessed = roles[p.name], False
+        if not role and p.kind in _POSITIONAL and not is_foreign(p.name):
+            taken = {role.partition(":")[0] for role in roles.values()}
+            open_roles = [role for role in form.leading if role not in taken and p.default is p.empty]
+            if open_roles:
+                role = open_roles[0]
+            elif due < len(form.following) and form.following[due] not in taken:
+                role = form.following[due] if _has_default_of(form.following[due], p.default) else ""
+                guessed = bool(role) and not says_nothing(p.name)
+            roles[p.name] = role
+        due = form.following.index(role) + 1 if role in form.following else due
+        slots.append(Slot(p.name, role, p.default, p.kind is Parameter.KEYWORD_ONLY, guessed))
+
+    open_ended = Parameter.VAR_KEYWORD in kinds
+    leading, following = ([r for r in some if r not in roles.values()] for some in form[:2])
+    if Parameter.VAR_POSITIONAL in kinds:
+        slots += [Slot(role, role) for role in leading]
+    if Parameter.VAR_POSITIONAL in kinds or open_ended:
+        keyword = open_ended and (form.by_keyword or Parameter.VAR_POSITIONAL not in kinds)
+        slots += [Slot(role, role, keyword=keyword) for role in following]
+    if open_ended:
+        slots += [Slot(name, f"={name}", keyword=True) for name in extras if name not in given]
+    return Binding(tuple(slots), open_ended)
+
+
+def _may_be(role: str, default: Any) -> bool:
+    """Whether a parameter whose name suits the role can have this default, as `bias=0.1` can't."""
+    if default is Parameter.empty or default is None:
+        return True
+    if role == "settings":
+        return isinstance(default, dict)
+    if role == "padding_mode":
+        return default in ("zeros", "reflect", "replicate", "circular")
+    return not isinstance(default, float) or role == "learning_rate"
+
+
+def _has_default_of(role: str, default: Any) -> bool:
+    """Whether a nameless parameter with this default can be the setting, and not an option of its own."""
     if default is Parameter.empty:
         return True
-    if name == "bias":
+    if role == "bias":
         return default is None or default is True
-    return type(default) in (int, tuple) and default in (0, 1, (0, 0), (1, 1))
+    return type(default) in (int, tuple) and compact(default) in (0, 1)

@@ -1,5 +1,6 @@
 """A candidate on one call whose operands are given, as the explorer needs it. It is called as in a check."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..geometry import compact, resolve
-from ..geometry.settings import pair
 from ..geometry.tables import RESULTS
-from .calibration import calibrated, works_in_float32
-from .candidate import PAIRS, SIGNATURES, Candidate, adapt
-from .cases import DEFAULTS, Operands, SeededCase
+from .calling import SIGNATURES, Candidate
+from .candidate import adapt, latest, unknown_parameters
+from .cases import SETTINGS, Operands, SeededCase
 from .isolation import undisturbed
+from .options import space_of
 from .outcomes import Absent, Outcome
-from .trials import Subject
+from .recordings import Recording
+from .sketches import sketch_of
+from .trials import Subject, works_in_float32
 
 
 def candidate_results(
@@ -36,15 +39,14 @@ def candidate_results(
     >>> results["output"]
     array([[[[4.]]]])
     """
-    adapted = adapt(candidate, op)
-    case = _case_of(SIGNATURES[op][0], input.shape, weight.shape, bias is not None, settings)
-    operands = {"input": input, "weight": weight, "grad_output": grad_output}
-    operands |= {} if bias is None else {"bias": bias}
-    names = RESULTS if case.bias else RESULTS[:3]
-    if refusal := _refusal(adapted, case):
-        return dict.fromkeys(names, refusal), "float64"
+    adapted = latest.get((id(candidate), op)) or adapt(candidate, op)
+    chosen = {name: settings[name] for name in SETTINGS if name in settings}
+    conv = resolve(SIGNATURES[op][0], input.shape, weight.shape, **chosen)
+    case = SeededCase(conv.op, conv.input_shape, weight.shape, bias=bias is not None, **chosen)
+    operands = {"input": input, "weight": weight, "grad_output": grad_output, "bias": bias}
+    given = {name: np.reshape(operands[name], shape) for name, shape in case.shapes.items()}  # type: ignore[arg-type]
     with undisturbed(0, adapted.device):
-        outcome, precision = _best_outcome(adapted, case, operands)
+        outcome, precision = _outcome(adapted, case, given)
 
     def describe(name: str) -> np.ndarray | str:
         value = outcome.results.get(name)
@@ -54,49 +56,56 @@ def candidate_results(
             return f"the output must be right in shape first: {describe('output')}"
         if outcome.miscount and name != "output":
             return "backward returned {} values, but forward took {} arguments".format(*outcome.miscount)
+        if outcome.positions and name != "output":
+            return "backward returns the gradients in another order than forward takes its arguments"
         if isinstance(value, Absent):
             return value.reason
         if value.shape != case.shape_of(name):
             return f"{name} has shape {value.shape}, but must have shape {case.shape_of(name)}"
-        return value
+        return value if conv.batched or name in RESULTS[2:] else value[0]
 
-    return {name: describe(name) for name in names}, precision
+    return {name: describe(name) for name in (RESULTS if case.bias else RESULTS[:3])}, precision
 
 
-def _case_of(
-    op: str, input_size: Any, weight_size: Any, bias: bool, settings: Mapping[str, Any]
-) -> SeededCase:
-    chosen = {name: settings[name] for name in DEFAULTS if name in settings}
-    resolve(op, input_size, weight_size, **chosen)
-    for name, value in chosen.items():
-        chosen[name] = pair(name, value, 0) if name in PAIRS and not isinstance(value, str) else value
-    return SeededCase(op, input_size, weight_size, bias=bias, **chosen)
+def _outcome(candidate: Candidate, case: SeededCase, operands: Operands) -> tuple[Outcome, str]:
+    """With the precision that it is held to."""
+    precision = candidate.precision or candidate.convention.dtype
+    if isinstance(candidate, Recording) and (outcome := candidate.replay(case, operands)):
+        return outcome, precision
+    if candidate.built_in.get("bias") and not case.bias:  # it can't do without one
+        case = replace(case, bias=True)
+        operands = operands | {"bias": np.zeros(case.shapes["bias"])}
+    if refusal := _refusal(candidate, case):
+        return Outcome(dict.fromkeys(RESULTS, Absent(refusal, "unsupported"))), precision
+    if not candidate.precision and precision == "float64":
+        subject = Subject(candidate, precision)
+        precision = "float32" if works_in_float32(subject, [subject.trial(case)]) else precision
+    return candidate.run(case, operands), precision
 
 
 def _refusal(candidate: Candidate, case: SeededCase) -> str | None:
     """Why the candidate can't be asked for this case."""
     if candidate.op != case.op:
         return f"{candidate.name} computes {candidate.op}, not {case.op}"
-    free = candidate.binding.takes | (set() if "output" in candidate.results else {"bias"})
-    for name, default in (DEFAULTS | {"bias": False}).items():
-        fixed = candidate.built_in.get(name, default)
-        if name not in free and getattr(case, name) != fixed and (name != "bias" or case.bias):
+    if unknown := unknown_parameters(candidate):
+        return f"{candidate.name} has a parameter {unknown[0]!r}; give it a value with functools.partial"
+    space = space_of(candidate, {})
+    values = {name: getattr(case, name) for name in (*SETTINGS, "weight_size", "bias")} | case.sizes
+    values |= {
+        "plane": case.input_size[2:],
+        "padding": (0,) * case.rank if case.padding == "valid" else case.padding,
+    }
+    is_free = {"padding_mode": "padding_mode" in candidate.takes, "bias": "output" not in candidate.results}
+    for name, (fixed,) in space.choices.items():
+        if values[name] != fixed and getattr(case, name, None) != fixed and not is_free.get(name):
             return f"{candidate.name} can't be given {name}: it has {name}={compact(fixed)!r}"
+    for name in sorted(space.square):
+        if isinstance(compact(values[name]), tuple):
+            return f"{candidate.name} takes only a {name} that is the same along all axes"
+    if space.same and (space.always_same or values["padding"] != (0,) * case.rank):
+        sized = replace(space, choices={**space.choices, "input_size": [case.input_size]})
+        own = next(sized.cases([sketch_of(case)], random.Random(0)), None)
+        if own is None or own.conv.padding != case.conv.padding:
+            here = f"; here that is padding={compact(own.padding)!r}" if own else ""
+            return f'{candidate.name} pads only by "same", {space.same}{here}'
     return None
-
-
-def _best_outcome(candidate: Candidate, case: SeededCase, operands: Operands) -> tuple[Outcome, str]:
-    """With the precision that it is held to. A function that can't take tensors may want arrays."""
-    if candidate.precision:
-        return candidate.run(case, operands), candidate.precision
-    ways, tried = [candidate], []
-    if candidate.kind == "function" and candidate.arrays == "torch":
-        ways.append(replace(candidate, arrays="numpy", results=candidate.results[:1]))
-    for way in ways:
-        way = calibrated(way, [case], None)
-        subject = Subject(way, way.dtype)
-        rounds = way.dtype == "float64" and works_in_float32(subject, [subject.trial(case)])
-        tried.append((way.run(case, operands), "float32" if rounds else way.dtype))
-        if not any(isinstance(value, Absent) for value in tried[-1][0].results.values()):
-            return tried[-1]
-    return max(tried, key=lambda one: sum(isinstance(got, np.ndarray) for got in one[0].results.values()))

@@ -1,17 +1,18 @@
 """One case, run by the candidate and by torch autograd in float64, and the comparison of the two."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from .. import oracle as judging
-from .candidate import Candidate
+from .calling import PLAIN, Candidate, Twist
 from .cases import Operands, SeededCase
 from .outcomes import Absent, Outcome
 
 TOLERANCES = judging.TOLERANCES["candidates"]
+FATAL = ("crash", "hang")
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,7 @@ class Trial:
     outcome: Outcome
     precision: str
     surrogate: Collection[str] = ()
-    layouts: Mapping[str, str] = field(default_factory=dict)
-    frozen: Collection[str] = ()
+    twist: Twist = PLAIN
 
     @cached_property
     def oracle(self) -> judging.Oracle:
@@ -76,6 +76,9 @@ class Trial:
     def supported(self) -> bool:
         return "unsupported" not in self.verdicts.values()
 
+    def has(self, *verdicts: str) -> bool:
+        return any(verdict in verdicts for verdict in self.verdicts.values())
+
     def only(self, results: Collection[str]) -> "Trial":
         """The same trial with just these of its results."""
         kept = {result: got for result, got in self.outcome.results.items() if result in results}
@@ -103,7 +106,7 @@ class Trial:
     def shares_error(self, result: str) -> list[str]:
         """The other results that were stopped by the same error."""
         results = self.outcome.results
-        raised = [other for other, verdict in self.verdicts.items() if verdict == "raised"]
+        raised = [other for other, verdict in self.verdicts.items() if verdict in ("raised", *FATAL)]
         return [
             other
             for other in raised
@@ -114,7 +117,9 @@ class Trial:
         """What is wrong with a result, as the rest of a sentence that starts with its name."""
         got, expected = self.outcome.results[result], self.expected[result]
         if isinstance(got, Absent):
-            verb = {"missing": "is missing:", "rubbish": "is unusable:"}.get(got.kind, "raised")
+            verb = {"missing": "is missing:", "rubbish": "is unusable:", "raised": "raised"}.get(
+                got.kind, "stopped:"
+            )
             return f"{verb} {got.reason}" + (f" [{got.place}]" if got.place else "")
         if got.shape != expected.shape:
             return f"has shape {got.shape} instead of {expected.shape}"
@@ -137,13 +142,23 @@ class Subject:
     precision: str
     surrogate: Collection[str] = ()
 
-    def trial(
-        self,
-        case: SeededCase,
-        operands: Operands | None = None,
-        layouts: Mapping[str, str] | None = None,
-        frozen: Collection[str] = (),
-    ) -> Trial:
-        operands = operands or case.operands(self.candidate.dtype)
-        outcome = self.candidate.run(case, operands, layouts, frozen)
-        return Trial(case, operands, outcome, self.precision, self.surrogate, layouts or {}, frozen)
+    def trial(self, case: SeededCase, operands: Operands | None = None, twist: Twist = PLAIN) -> Trial:
+        operands = operands or case.operands(self.candidate.convention.dtype)
+        outcome = self.candidate.run(case, operands, twist)
+        return Trial(case, operands, outcome, self.precision, self.surrogate, twist)
+
+
+def works_in_float32(subject: Subject, trials: Sequence[Trial]) -> bool:
+    """Whether a candidate that takes float64 rounds to float32 inside, as against being slightly wrong."""
+    inexact = [
+        (trial, result) for trial in trials for result in trial.wrong if trial.verdicts[result] == "values"
+    ]
+    # Either it returns float32 numbers, which sums of float64 operands don't come to by chance,
+    for trial, result in inexact:
+        got = np.asarray(trial.values(result))
+        if np.array_equal(got, got.astype(np.float32)) and not np.array_equal(got, got.astype(np.float16)):
+            return True
+    # or it is near, and exact where float32 is: on small integers.
+    near = [(t, result) for t, result in inexact if result not in replace(t, precision="float32").wrong][:4]
+    exact = (result not in subject.trial(replace(t.case, integers=True)).wrong for t, result in near)
+    return bool(near) and all(exact)

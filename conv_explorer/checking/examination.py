@@ -1,116 +1,141 @@
 """A whole check, step by step."""
 
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
-from ..candidates.calibration import calibrated, works_in_float32
-from ..candidates.candidate import PAIRS, Candidate
-from ..candidates.cases import DEFAULTS, SeededCase
+from ..candidates.calling import MANUAL, Candidate, Stopped
+from ..candidates.candidate import Discovery, discover, unknown_parameters, untested_settings
+from ..candidates.cases import SeededCase
+from ..candidates.options import Wishes, space_of
 from ..candidates.outcomes import Absent
-from ..candidates.trials import Subject, Trial
-from ..geometry import compact, torch_order
-from ..geometry.tables import RESULTS
+from ..candidates.space import Space
+from ..candidates.trials import FATAL, Trial, works_in_float32
+from ..geometry.tables import RESULTS, is_transposed
 from . import probes
 from .cases.shrinking import shrink, size_of
-from .cases.sketches import EVERYDAY
-from .cases.space import Space, parse_choices
-from .cases.sweep import further_paddings, sweep, tested_explanations
+from .cases.sweep import further_paddings, sweep, tested_explanations, wide_sweep
 from .derivatives import gradcheck_failure, second_order
-from .mistakes.explanation import established
+from .mistakes.explanation import established, extended
 from .mistakes.models import listed
+from .pace import Pace, PacedSubject
+from .report import notes
+from .report.calls import convention_of
 from .report.findings import Failure, Finding, Findings
-from .report.notes import remarks
 from .report.patterns import trigger
+from .triggers import tested_trigger
 
 
 def examine(
-    candidate: Candidate,
-    settings: Mapping[str, Any] | None,
-    dtype: str | None,
-    surrogate: Collection[str],
-    seed: int,
+    candidate: Candidate, wishes: Wishes, surrogate: Collection[str], seed: int, budget: float
 ) -> tuple[Findings, Candidate]:
     """What is wrong with `candidate`, and the candidate with all that was learnt about how to call it."""
-    asked = parse_choices(candidate.op, settings)
-    candidate, space, untested = _narrowed(candidate, asked)
-    space.require_room()
-    rng = random.Random(seed)
-    everyday = replace(space, square=frozenset(PAIRS)).cases(EVERYDAY, random.Random(0))
-    candidate = calibrated(candidate, list(everyday), dtype)
-    space = replace(space, square=candidate.ints)
-    subject = Subject(candidate, candidate.dtype, surrogate)
-    trials = sweep(subject, space, rng)
-    if dtype is None and candidate.dtype == "float64" and works_in_float32(subject, trials):
-        subject = replace(subject, precision="float32")
-        trials = [replace(trial, precision="float32") for trial in trials]
-    findings = Findings(candidate.name, candidate.op, candidate.dtype, untested=untested)
-    findings.notes = remarks(subject, trials, dtype)
-
-    # A result that is wrong already would only be wrong in more ways under other paddings.
-    wrong = {result for trial in trials for result in trial.wrong}
-    is_open = candidate.op == "conv2d" and "padding_mode" not in asked
-    if is_open and "output" not in wrong and any(trial.supported for trial in trials):
-        further, notes = further_paddings(subject, space, rng)
-        trials += [trial.only(trial.verdicts.keys() - wrong) for trial in further]
-        findings.notes += notes
-
-    explanations = established(tested_explanations(subject, space, trials, rng))
-    findings.summarise(trials, explanations)
-    _Examination(subject, space, trials, findings).run()
-    return findings, replace(candidate, precision=subject.precision)
-
-
-def _narrowed(candidate: Candidate, asked: dict[str, list[Any]]) -> tuple[Candidate, Space, list[str]]:
-    """Hold each setting that the candidate can't be told at its own value, or else at torch's default."""
-    binding, built_in = candidate.binding, dict(candidate.built_in)
-    if "padding_mode" in asked and "padding_mode" not in binding.takes and binding.open_ended:
-        binding = binding._replace(keywords={**binding.keywords, "padding_mode": "padding_mode"})
-    for name, value in built_in.items():
-        if value not in asked.get(name, [value]):
-            raise ValueError(f"settings[{name!r}] leaves out {compact(value)!r}, which the module has")
-    untested = []
-    for name, default in (DEFAULTS | {"bias": False}).items():
-        if name in binding.takes or name in built_in:
-            continue
-        offered = asked.get(name, [default])
-        if len(offered) > 1 and default not in offered:
-            raise ValueError(
-                f"settings[{name!r}] offers several choices, but {candidate.name} has no parameter for it; "
-                "give the one value that it has built in"
-            )
-        built_in[name] = default if default in offered else offered[0]
-        in_torch = "output" in candidate.results if name == "bias" else name in torch_order(candidate.op)
-        if in_torch and asked.get(name) != [built_in[name]]:
-            untested.append(name)
-    choices = {"padding_mode": ["zeros"]} | asked | {name: [value] for name, value in built_in.items()}
-    return replace(candidate, binding=binding, built_in=built_in), Space(candidate.op, choices), untested
+    Space(
+        candidate.op, {**wishes.choices, **{name: [v] for name, v in candidate.stated.items()}}
+    ).require_room()
+    discovery = discover(candidate, wishes, max(4 * budget, 20))
+    candidate = discovery.candidate
+    findings = Findings(candidate.name, candidate.op, candidate.convention.dtype, convention_of(candidate))
+    findings.orders = candidate.convention.orders
+    if unknown_parameters(candidate) or notes.activation_in(candidate, discovery.probes):
+        findings.obstacle = notes.why_not_run(discovery, [])
+        return findings, candidate
+    pace = Pace(budget, candidate.name)
+    with closing(pace.bar):
+        subject = PacedSubject(candidate, candidate.convention.dtype, surrogate, pace=pace)
+        examination = _Examination(
+            subject, space_of(candidate, wishes.choices), findings, random.Random(seed)
+        )
+        examination.sweep(wishes)
+        if examination.could_not_call(discovery):
+            obstacle = notes.why_not_run(discovery, examination.trials)
+            return replace(
+                findings, cases=0, summaries={}, mistakes=[], notes=[], obstacle=obstacle
+            ), candidate
+        findings.untested = untested_settings(candidate, wishes.choices)
+        findings.untested += [
+            r for r in RESULTS[1:3] if candidate.kind in MANUAL and r not in candidate.results
+        ]
+        examination.diagnose()
+    return findings, replace(candidate, precision=examination.subject.precision)
 
 
 class _Examination:
-    """The steps after the sweep. The first that finds a failure gives the report its smallest case."""
+    """The first step that finds a failure gives the report its smallest case."""
 
-    def __init__(self, subject: Subject, space: Space, trials: list[Trial], findings: Findings) -> None:
-        self.subject, self.space, self.trials, self.findings = subject, space, trials, findings
+    def __init__(self, subject: PacedSubject, space: Space, findings: Findings, rng: random.Random) -> None:
+        self.subject, self.space, self.findings, self.rng = subject, space, findings, rng
+        self.trials: list[Trial] = []
 
-    def run(self) -> None:
+    def sweep(self, wishes: Wishes) -> None:
+        subject, space, findings, rng = self.subject, self.space, self.findings, self.rng
+        trials, missed = sweep(subject, space, rng)
+        if wishes.dtype is None and subject.precision == "float64" and works_in_float32(subject, trials):
+            self.subject = subject = replace(subject, precision="float32")
+            trials = [replace(trial, precision="float32") for trial in trials]
+            subject.pace.begin_again(trials)
+        findings.notes = notes.remarks(subject, trials, wishes.dtype)
+
+        # A result that is wrong already would only be wrong in more ways under other paddings.
+        wrong = {result for trial in trials for result in trial.wrong}
+        is_open = not is_transposed(space.op) and "padding_mode" not in wishes.choices and not missed
+        if is_open and "output" not in wrong and any(trial.supported for trial in trials):
+            further, remarks = further_paddings(subject, space, rng)
+            trials += [trial.only(trial.verdicts.keys() - wrong) for trial in further]
+            findings.notes += remarks
+        explanations = established(tested_explanations(subject, space, trials, rng))
+        if not any(trial.wrong for trial in trials):
+            wide, more = wide_sweep(subject, space, rng, {trial.case.conv for trial in trials})
+            findings.notes += notes.rounding_hint(wide)
+            trials, missed, explanations = trials + wide, missed + more, extended(explanations, wide)
+        findings.not_reached = [str(case) for case in missed]
+        findings.summarise(trials, explanations)
+        self.trials = trials
+
+    def could_not_call(self, discovery: Discovery) -> bool:
+        """Whether the failures say more about the call than about the code."""
+        taken = [trial for trial in self.trials if trial.supported]
+        if any(trial.has(*FATAL) for trial in taken) or (self.findings.mistakes and not discovery.other):
+            return False
+        # Where sizes coincide, a wrong call too gives the right shape.
+        shaped = sum(trial.has("right", "values") for trial in taken)
+        if not taken or (not discovery.understood and shaped <= len(taken) / 3):
+            return True
+        errors = [got for t in taken for r, got in t.outcome.results.items() if r != "output"]
+        is_manual = self.subject.candidate.kind in MANUAL
+        return is_manual and bool(errors) and all(isinstance(e, Absent) and not e.place for e in errors)
+
+    def diagnose(self) -> None:
         self._support()
-        self._return_count()
+        self._fatal()
+        self._returned_values()
         self._mutation()
         self._wrong_results()
+        self._triggers()
+        self.findings.notes += notes.hints(self.findings, self.trials, self.subject.candidate)
         cases = probes.varied(self.trials)
+        if any(trial.has(*FATAL) for trial in self.trials) or not cases:
+            return
+        if self.subject.pace.is_overdue:
+            self.findings.not_reached.append("other memory layouts and other ways of calling it")
+            return
         # Writing into an operand goes differently in each layout, which would look like a second mistake.
-        if cases and not any(trial.outcome.mutated for trial in self.trials):
+        if not any(trial.outcome.mutated or trial.outcome.positions for trial in self.trials):
             self._layouts(cases)
             self._frozen(cases)
-        if cases and self.findings.ok and len(self.subject.candidate.results) > 1:
+            self._shared_state(cases)
+        if self.findings.ok:
             self._derivatives(cases)
+            self._optional_arguments(cases)
 
     def _fail(self, trial: Trial, probe: probes.Probe, describe: Callable[[Trial], tuple[str, str]]) -> None:
         if self.findings.smallest is None:
-            trial = shrink(trial, probe, self.space)
-            self.findings.smallest = Failure(trial, *describe(trial))
+            with self.subject.hurried():
+                small = shrink(trial, probe, self.space, self.subject.pace)
+            if small.has("hang") and small is not trial:  # confirm it with the whole timeout
+                small = probe(small.case) or trial
+            self.findings.smallest = Failure(small, *describe(small))
 
     def _showing(self, shows: Callable[[Trial], object]) -> tuple[Trial, probes.Probe] | None:
         """The smallest trial that shows something, and the probe for it."""
@@ -120,36 +145,58 @@ class _Examination:
         return None
 
     def _support(self) -> None:
-        refused = [trial for trial in self.trials if not trial.supported]
-        if not refused:
-            return
-        taken = [trial.case for trial in self.trials if trial.supported]
-        result, reason = next(
-            (result, got.reason)
-            for result, got in refused[0].outcome.results.items()
-            if isinstance(got, Absent) and got.kind == "unsupported"
-        )
-        if not taken:
-            self.findings.problems.append(
-                f"It ran no case: {result} raised {reason}. If it is made for particular sizes, "
-                "name them in settings."
-            )
-            return
-        condition = trigger([trial.case for trial in refused], taken)
-        self.findings.unsupported = (
-            f"{len(refused)} cases{' in which ' * bool(condition)}{condition} ({reason})"
-        )
+        by_line: dict[str, tuple[Absent, list[SeededCase]]] = {}
+        for trial in self.trials:
+            refusals = [got for got in trial.outcome.results.values() if isinstance(got, Absent)]
+            if refusal := next((got for got in refusals if got.kind == "unsupported"), None):
+                by_line.setdefault(refusal.place or refusal.reason, (refusal, []))[1].append(trial.case)
+        taken, parts = [trial.case for trial in self.trials if trial.supported], []
+        for (reason, _, place, _), cases in by_line.values():
+            condition = trigger(cases, taken).text
+            error = reason + f" [{place}]" * bool(place)
+            parts.append(f"{len(cases)} cases{' in which ' * bool(condition)}{condition} ({error})")
+        self.findings.unsupported = "; ".join(parts[:4])
 
-    def _return_count(self) -> None:
+    def _fatal(self) -> None:
+        for kind in FATAL:
+            if found := self._showing(lambda trial: trial.has(kind)):  # noqa: B023
+                result = found[0].wrong[0]
+                self.findings.add_mistake(
+                    Finding(kind, {"": found[0].symptom(result).removeprefix("stopped: ")})
+                )
+                self._fail(
+                    *found,
+                    lambda trial: (trial.wrong[0], f"{trial.wrong[0]} {trial.symptom(trial.wrong[0])}"),
+                )
+
+    def _returned_values(self) -> None:
+        evidence = "Autograd stops at this; the rest of the report is what follows once {}"
         if found := self._showing(lambda trial: trial.outcome.miscount):
             counts = "forward takes {1} arguments, and backward returns {0}".format(
                 *found[0].outcome.miscount or ()
             )
-            evidence = (
-                "Autograd stops at this; the rest of the report is what follows once None fills the gap"
+            self.findings.add_mistake(
+                Finding("return-count", {"": counts}, evidence.format("None fills the gap"))
             )
-            self.findings.add_mistake(Finding("return-count", {"": counts}, evidence))
             self._fail(*found, lambda trial: ("grad_input", counts))
+        if found := self._showing(lambda trial: trial.outcome.positions):
+            candidate, positions = self.subject.candidate, found[0].outcome.positions
+            names = [
+                slot.name
+                for slot in candidate.stages.get("forward", next(iter(candidate.stages.values()))).slots
+            ]
+            moved = [(i, at) for i, at in enumerate(positions) if i != at]
+            is_direct = candidate.kind == "function" and len(names) >= len(positions)
+            order = listed(
+                [f"that of {names[i] if is_direct else f'argument {i}'} is value {at}" for i, at in moved]
+            )
+            detail = f"Of the gradients that backward returns, counted from 0, {order}"
+            self.findings.add_mistake(
+                Finding("gradients-swapped", {"": detail}, evidence.format("they are in order"))
+            )
+            # Where all shapes agree, nothing shows the order.
+            distinct = self._showing(lambda t: t.outcome.positions and len(set(t.case.shapes.values())) == 4)
+            self._fail(*distinct or found, lambda trial: (RESULTS[1 + min(moved[0][0], 1)], detail))
 
     def _mutation(self) -> None:
         if found := self._showing(lambda trial: trial.outcome.mutated):
@@ -168,38 +215,80 @@ class _Examination:
                     self._fail(*found, lambda trial: (result, f"{result} {trial.symptom(result)}"))  # noqa: B023
                 return
 
-    def _layouts(self, cases: Sequence[SeededCase]) -> None:
-        if found := probes.layout_failure(self.subject, cases):
-            probe, trial = found
-            self.findings.add_mistake(Finding("assumes-contiguous", {"": _circumstance(trial)[1]}))
-            self._fail(trial, probe, _circumstance)
+    def _triggers(self) -> None:
+        with self.subject.hurried():
+            for result, summary in self.findings.summaries.items():
+                if summary.wrong:
+                    summary.trigger = tested_trigger(self.subject, self.space, self.findings, result)
+
+    def _twisted(self, name: str, found: tuple[probes.Probe, Trial] | None, is_warning: bool = False) -> bool:
+        """Record what a probe has found, and return whether that was nothing."""
+        if found is None:
+            return True
+        probe, trial = found
+        finding = Finding(name, {"": _circumstance(trial)[1]})
+        if not trial.wrong:
+            self.findings.notes.append(f"{finding.details['']}.".replace("stopped:", "is refused with"))
+        elif is_warning:
+            self.findings.warnings.append(finding)
         else:
+            self.findings.add_mistake(finding)
+            self._fail(trial, probe, _circumstance)
+        return False
+
+    def _layouts(self, cases: Sequence[SeededCase]) -> None:
+        is_manual = (
+            self.subject.candidate.kind in MANUAL
+        )  # its author decides what it is handed, not autograd
+        if self._twisted("assumes-contiguous", probes.layout_failure(self.subject, cases), is_manual):
             self.findings.passed.append("other memory layouts")
 
     def _frozen(self, cases: Sequence[SeededCase]) -> None:
-        if found := probes.frozen_failure(self.subject, cases):
+        if (found := probes.frozen_failure(self.subject, cases)) and found[1].wrong:
             probe, trial = found
             self.findings.problems.append(f"{_circumstance(trial)[1]}. Mind the order of needs_input_grad.")
             self._fail(trial, probe, _circumstance)
 
+    def _shared_state(self, cases: Sequence[SeededCase]) -> None:
+        self._twisted("shared-state", probes.interleaving_failure(self.subject, cases))
+
+    def _optional_arguments(self, cases: Sequence[SeededCase]) -> None:
+        if self.findings.ok:
+            self._twisted("optional-arguments", probes.omission_failure(self.subject, self.space, cases[0]))
+
     def _derivatives(self, cases: Sequence[SeededCase]) -> None:
-        subject, findings = self.subject, self.findings
-        if subject.surrogate:
+        subject, findings, candidate = self.subject, self.findings, self.subject.candidate
+        if (
+            subject.surrogate
+            or candidate.kind in MANUAL
+            or not {"grad_input", "grad_weight"} < set(candidate.results)
+        ):
             return
+
+        def failure(case: SeededCase) -> str:
+            try:
+                return candidate.ask(gradcheck_failure, case)
+            except Stopped as stop:
+                return stop.absent.reason if stop.absent.kind == "crash" else ""
+
         if subject.precision == "float64":
 
             def probe(case: SeededCase) -> Trial | None:
-                return subject.trial(case) if gradcheck_failure(subject, case) else None
+                return subject.trial(case) if failure(case) else None
 
             if found := probes.first_failure([probe], cases[:2]):
-                reason = gradcheck_failure(subject, found[1].case)
+                reason = failure(found[1].case)
                 findings.problems.append(
                     f"Each result is right the first time, but gradcheck fails: {reason}"
                 )
                 self._fail(found[1], probe, lambda trial: ("grad_input", "gradcheck fails"))
                 return
             findings.passed.append("gradcheck")
-        state, detail = second_order(subject, cases[0])
+        try:
+            state, detail = candidate.ask(second_order, subject.precision, cases[0])
+        except Stopped as stop:
+            findings.notes.append(f"Its second derivative is unknown: {stop.absent.reason}.")
+            return
         if state == "right":
             findings.passed.append(
                 "gradgradcheck" if subject.precision == "float64" else "the second derivative"
@@ -211,10 +300,13 @@ class _Examination:
 
 
 def _circumstance(trial: Trial) -> tuple[str, str]:
-    result = trial.wrong[0]
-    if trial.layouts:
-        verb = "is" if len(trial.layouts) == 1 else "are"
-        when = f"{listed(list(trial.layouts))} {verb} {next(iter(trial.layouts.values()))}"
+    result, (layouts, frozen, intruder, _) = next(iter(trial.wrong or trial.verdicts)), trial.twist
+    if layouts:
+        when = (
+            f"{listed(list(layouts))} {'is' if len(layouts) == 1 else 'are'} {next(iter(layouts.values()))}"
+        )
+    elif frozen:
+        when = f"{listed(list(frozen))} needs no gradient"
     else:
-        when = f"{listed(list(trial.frozen))} needs no gradient"
+        when = "another forward runs before the backward" if intruder else "optional arguments are left out"
     return result, f"When {when}, {result} {trial.symptom(result)}"

@@ -17,9 +17,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..candidates.candidate import SIGNATURES
+from ..candidates.calling import SIGNATURES
 from ..candidates.cases import Operands, SeededCase
 from ..candidates.outcomes import Absent, Outcome, as_array
+from ..candidates.space import Space, parse_choices, require_affordable
 from ..candidates.trials import TOLERANCES, Trial
 from ..geometry import PER_AXIS
 from ..geometry.tables import RESULTS
@@ -27,15 +28,21 @@ from ..limits import OversizedError, require_at_most
 from ..oracle import Oracle
 from ..output.files import replacing
 from .cases.shrinking import size_of
-from .cases.space import Space, parse_choices, require_affordable
-from .mistakes.explanation import established, explain_trials
+from .cases.sweep import wide_cases
+from .mistakes.explanation import established, explain_trials, extended
 from .report.findings import Failure, Findings
 from .report.notes import rounding_hint
+from .report.patterns import Trigger, trigger
 
 FORMAT = "conv-explorer cases"
-VERSION = 1
-# More than a live check has: there is no asking for further cases once a mistake is suspected.
-CASES = 120
+# Version 2 has operators of one and three axes, whose settings are no pairs, and "_backward". A file that
+# needs neither is written as version 1, which every release reads.
+VERSION = 2
+# More small ones than a live check has: there is no asking for further cases once a mistake is suspected.
+CASES, _WIDE_CASES = 120, 44
+_LARGEST_SEARCHED = (
+    20_000  # products: the search for mistakes keeps to cases of this size, if there are enough
+)
 LARGEST_FILE = 2**31  # bytes, unpacked
 _SETTINGS_BYTES = 4096  # no less than a case's settings and the headers of its arrays take
 # A file of cases may come from a release with wider limits, and is read unless it is far beyond these.
@@ -50,17 +57,21 @@ _RESULT_KEY = re.compile(rf"(?:.*[/\\])?case[_-]?0*(\d{{1,9}})[/\\_.-]({'|'.join
 def write_cases(path: FilePath, op: str, settings: Mapping[str, Any] | None, dtype: str, seed: int) -> int:
     operator, results = SIGNATURES[op]
     choices = parse_choices(operator, settings)
-    if "output" not in results:
+    if "grad_bias" not in results:
         choices["bias"] = [False]
     space = Space(operator, choices)
     space.require_room()
-    cases = space.sweep(CASES, random.Random(seed))
+    rng = random.Random(seed)
+    cases = space.sweep(CASES, rng)
+    wide = wide_cases(space, rng, {case.conv for case in cases})[:_WIDE_CASES] if len(cases) == CASES else []
+    cases[len(cases) - len(wide) :] = wide
+    version = 1 if space.rank == 2 and not op.endswith("_backward") else VERSION
     operand_cells = sum(math.prod(shape) for case in cases for shape in case.shapes.values())
     result_cells = sum(math.prod(case.shape_of(result)) for case in cases for result in results)
     size = operand_cells * np.dtype(dtype).itemsize + result_cells * 8 + len(cases) * _SETTINGS_BYTES
     require_at_most(LARGEST_FILE, size, "these cases would take {} bytes", "choose smaller sizes")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        _store(archive, "", {"format": FORMAT, "version": VERSION, "op": op, "count": len(cases)})
+        _store(archive, "", {"format": FORMAT, "version": version, "op": op, "count": len(cases)})
         for number, case in enumerate(cases):  # one at a time in memory
             _store(archive, f"case{number:03}/", _entries(case, results, dtype))
     return len(cases)
@@ -95,8 +106,13 @@ def examine_results(
     precision = dtype or max({stored_as, *kinds & TOLERANCES.keys()}, key=TOLERANCES.__getitem__)
     trials = [_trial(*cases[number], given[number], precision) for number in sorted(given)]
 
-    findings = Findings(source, SIGNATURES[op][0], precision, notes=rounding_hint(trials))
-    findings.summarise(trials, established(explain_trials(trials)))
+    findings = Findings(source, SIGNATURES[op][0], precision, "results from a file")
+    findings.notes = rounding_hint(trials)
+    largest = max(_LARGEST_SEARCHED, sorted(trial.case.cost for trial in trials)[len(trials) // 2])
+    small, wide = ([t for t in trials if (t.case.cost > largest) == is_wide] for is_wide in (False, True))
+    findings.summarise(trials, extended(established(explain_trials(small)), wide))
+    for result, summary in findings.summaries.items():
+        summary.trigger = _trigger([trial for trial in trials if result in trial.verdicts], result)
     for result in SIGNATURES[op][1]:
         due = [n for n, (case, _) in enumerate(cases) if result != "grad_bias" or case.bias]
         absent = [n for n in due if result not in given.get(n, ())]
@@ -109,12 +125,22 @@ def examine_results(
     if strays:
         findings.notes.append(f"{len(strays)} entries name no result and are left out, first {strays[0]!r}.")
     if not findings.summaries:
-        findings.problems.append("It ran no case: none has a result that the case defines.")
+        findings.obstacle = ["It ran no case: none has a result that the case defines."]
     if failing := [(number, t) for number, t in zip(sorted(given), trials, strict=True) if t.wrong]:
         number, trial = min(failing, key=lambda numbered: size_of(numbered[1].case))
         result = trial.wrong[0]
         findings.smallest = Failure(trial, result, f"in case{number:03}, {result} {trial.symptom(result)}")
     return findings
+
+
+def _trigger(trials: Sequence[Trial], result: str) -> Trigger:
+    """No fresh case can be run, so it is chosen on two cases in three, and must suit the rest too."""
+
+    def of(some: Sequence[Trial]) -> Trigger:
+        return trigger(*([t.case for t in some if (result in t.wrong) == fails] for fails in (True, False)))
+
+    found = of(trials)
+    return found if found.text == of([trial for i, trial in enumerate(trials) if i % 3]).text else Trigger()
 
 
 def _trial(
@@ -124,7 +150,9 @@ def _trial(
     for result in RESULTS if case.bias else RESULTS[:3]:
         if (got := given.get(result)) is not None:
             shape = case.shape_of(result)
-            is_flat = isinstance(got, np.ndarray) and got.ndim <= 1 and got.size == math.prod(shape)
+            # A row or a column is flat too, as MATLAB and Eigen store one.
+            is_flat = isinstance(got, np.ndarray) and (got.ndim <= 2 or result == "grad_bias")
+            is_flat = is_flat and np.size(got) == math.prod(shape) == max(np.shape(got), default=1)
             results[result] = np.reshape(got, shape) if is_flat else got
     return Trial(case, operands, Outcome(results), precision)
 

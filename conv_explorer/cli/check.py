@@ -1,11 +1,12 @@
 """Say what is wrong with a convolution or with one of its gradients.
 
   conv-explorer check layers.py:MyConv
-  conv-explorer check kernels.py:grad_w --op conv2d_weight --arrays numpy --set stride=[1,2]
+  conv-explorer check kernels.py:grad_w --op conv1d_weight --set stride=[1,2]
+  conv-explorer check layers.py:conv_forward,conv_backward
   conv-explorer check --export cases.npz                  # for a kernel that Python can't call
   conv-explorer check --results cases.npz results.npz
 
-The exit status is 0 for a pass, 1 for a failure and 2 for a wrong call.
+The exit status is 0 for a pass, 1 for a failure or for code that could not be run, and 2 for a wrong call.
 """
 
 import argparse
@@ -18,6 +19,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..candidates import Unsaid
 from . import UsageError, show
 
 
@@ -27,7 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "candidate",
         nargs="?",
         metavar="FILE.py:NAME",
-        help="a function, Function class, module, module class or Rules; MODULE:NAME works too",
+        help="a function, a Function, a module, a layer, a class of those or "
+        "Rules; FORWARD,BACKWARD for a pair; "
+        "MODULE:NAME works too",
     )
     what.add_argument("--export", metavar="CASES.npz", help="write cases with their expected results")
     what.add_argument(
@@ -35,8 +39,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--op",
-        default="conv2d",
-        help="its signature: conv2d (the default) or conv_transpose2d, with _input or _weight for a gradient",
+        default=Unsaid("conv2d"),
+        help="its signature: conv2d (the default), conv_transpose1d and so "
+        "on, with _input or _weight for one "
+        "gradient, or _backward for all",
     )
     parser.add_argument(
         "--set",
@@ -45,7 +51,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="narrow the cases to a value or a [list] of choices, as in groups=1 or input_size=1,3,32,32",
     )
-    parser.add_argument("--arrays", choices=("torch", "numpy"), default="torch", help="what it is handed")
+    parser.add_argument(
+        "--arrays",
+        choices=("torch", "numpy"),
+        default=Unsaid("torch"),
+        help="what it is handed (default: by trial)",
+    )
+    parser.add_argument(
+        "--layout",
+        action="append",
+        default=[],
+        metavar="OPERAND=AXES",
+        help="as in input=NHWC (default: by trial)",
+    )
+    parser.add_argument(
+        "--argument", action="append", default=[], metavar="NAME=VALUE", help="a value for an extra parameter"
+    )
+    parser.add_argument(
+        "--isolate",
+        action=argparse.BooleanOptionalAction,
+        default=hasattr(os, "fork"),
+        help="run it in another process, so that a crash or a hang is a finding (the default)",
+    )
+    parser.add_argument("--timeout", type=float, default=10, help="seconds for one case (default: 10)")
+    parser.add_argument("--budget", type=float, default=15, help="seconds for all cases (default: 15)")
     parser.add_argument("--dtype", help="the dtype to call it in (default: the widest that it takes)")
     parser.add_argument("--device", default="cpu", help="where its tensors live (default: cpu)")
     parser.add_argument(
@@ -59,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
     from ..candidates.loading import load
     from ..checking import check, check_results, export_cases
 
-    settings = dict(map(_setting, args.set))
+    settings = _pairs("--set", args.set)
     try:
         if args.export is not None:
             count = export_cases(
@@ -70,8 +99,11 @@ def run(args: argparse.Namespace) -> int:
         if args.results:
             report = check_results(*args.results, dtype=args.dtype)
         else:
-            options = {
-                name: getattr(args, name) for name in ("arrays", "dtype", "device", "surrogate", "seed")
+            names = ("arrays", "dtype", "device", "surrogate", "seed", "isolate", "timeout", "budget")
+            options = {name: getattr(args, name) for name in names}
+            options |= {
+                "layout": _pairs("--layout", args.layout),
+                "arguments": _pairs("--argument", args.argument),
             }
             with _running_foreign_code():
                 report = check(load(args.candidate), args.op, settings=settings, **options)
@@ -81,10 +113,14 @@ def run(args: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _pairs(flag: str, texts: list[str]) -> dict[str, Any]:
+    return dict(_pair(flag, text) for text in texts)
+
+
+def _pair(flag: str, text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise UsageError(f"--set takes NAME=VALUE, as in stride=2 or stride=[1,2], but got {text!r}")
+        raise UsageError(f"{flag} takes NAME=VALUE, but got {text!r}")
     try:
         return name.strip(), ast.literal_eval(value.strip())
     except (ValueError, SyntaxError):  # a bare word, such as same or reflect

@@ -24,7 +24,7 @@ def function(grad_input=conv2d_input, grad_weight=conv2d_weight, grad_bias=bias_
             return (
                 grad_input(input.shape, weight, g, **ctx.settings) if needs[0] else None,
                 grad_weight(input, weight.shape, g, **ctx.settings) if needs[1] else None,
-                grad_bias(g) if needs[2] else None,
+                grad_bias(g) if needs[2:3] == (True,) else None,
                 *[None] * 4,
             )[:returned]
 
@@ -72,7 +72,7 @@ def by_index_put(size, w, g, stride, padding, dilation, groups, accumulate=True)
     return flat.T.reshape(*size[:2], *plane)[:, :, padding[0] :, padding[1] :][:, :, : size[2], : size[3]]
 
 
-def unfolded(x, w, b=None, stride=1, padding=0, dilation=1, groups=1):
+def unfolded(x, w, b, stride, padding, dilation, groups):
     columns = F.unfold(x, w.shape[2:], dilation, padding, stride).unflatten(1, (groups, -1))
     y = w.flatten(1).unflatten(0, (groups, -1)) @ columns
     rows = (x.shape[2] + 2 * padding[0] - dilation[0] * (w.shape[2] - 1) - 1) // stride[0] + 1

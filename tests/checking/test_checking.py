@@ -175,7 +175,7 @@ def test_settings_can_state_what_a_candidate_has_built_in():
     def strided(x, w, b):
         return F.conv2d(x, w, b, 2)
 
-    assert not ce.check(strided).ok
+    assert not ce.check(strided, settings={"stride": 1}).ok
     assert ce.check(strided, settings={"stride": 2}).ok
 
 
@@ -195,7 +195,7 @@ def test_a_padding_that_is_asked_for_must_work():
             ValueError,
             "which the module has",
         ),
-        ({"op": "conv3d"}, ValueError, "op must be one of"),
+        ({"op": "conv4d"}, ValueError, "op must be one of"),
         ({"arrays": "jax"}, ValueError, "arrays must be one of"),
         ({"dtype": torch.int64}, ValueError, "dtype must be one of"),
         ({"device": "nowhere"}, ValueError, "can't be used"),

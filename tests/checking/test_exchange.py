@@ -152,7 +152,7 @@ def test_a_bad_file_of_results_gets_its_cause(cases, tmp_path, content, words):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"count": 121}, "lacks 'case120/input'"),
         ({"case001/stride": [0, 0]}, "damaged: stride"),
         ({"case001/grad_output": np.zeros(2)}, "damaged: the shapes"),

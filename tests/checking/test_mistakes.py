@@ -18,7 +18,10 @@ PLANTED = [
 
 def test_every_mistake_of_the_catalogue_is_planted_twice():
     planted = zoo.PLANTED | {"second-order-lost": zoo.SECOND_ORDER_LOST}
-    assert {name for name, entries in planted.items() if len(entries) >= 2} == set(MISTAKES)
+    assert {name for name, entries in planted.items() if len(entries) >= 2} == MISTAKES.keys() - {
+        "crash",
+        "hang",
+    }
 
 
 @pytest.mark.parametrize(("name", "candidate", "options"), PLANTED)
@@ -77,7 +80,8 @@ def mutations():
 def test_a_mutant_of_the_reference_kernels_fails_without_a_name(result, edit):
     candidate, options = mutants.mutant(result, *edit)
     report = ce.check(candidate, **options)
-    assert (report.ok, report.mistakes, list(report.wrong)) == (False, [], [result]), report
+    names = ["flipped-channels"] * ("- 1 - c" in edit[1])
+    assert (report.ok, report.mistakes, list(report.wrong)) == (False, names, [result]), report
 
 
 @pytest.mark.parametrize("result", ["output", "grad_input", "grad_weight"])
@@ -157,15 +161,12 @@ def test_gradients_that_only_follow_a_wrong_output_are_not_diagnosed_apart():
     assert str(report).count("only because the output is") == 2
 
 
-@pytest.mark.parametrize("operand", ["input", "kernel"])
-def test_code_that_takes_a_plane_to_be_square_gets_its_trigger_and_no_name(operand):
+def test_code_that_raises_unless_the_input_is_square_gets_its_trigger_and_no_name():
     def square(size, w, g, **settings):
-        if operand == "kernel":
-            return conv2d_input(size, w.reshape(*w.shape[:3], w.shape[2]), g, **settings)
         return conv2d_input(size, w, g, **settings).reshape(*size[:3], size[2])
 
     report = ce.check(square, "conv2d_input")
-    assert (report.mistakes, report.wrong) == ([], {"grad_input": f"the {operand} isn't square"})
+    assert (report.mistakes, report.wrong) == ([], {"grad_input": "the input isn't square"})
 
 
 def test_the_usual_advice_fails_only_where_torch_refuses_it():

@@ -1,14 +1,16 @@
 import json
 
 import pytest
+import torch
 import torch.nn.functional as F
+from playwright.sync_api import expect
 
 import conv_explorer as ce
 from conv_explorer.bench import checking
 from tests.browser.driver import Notebook, chromium, lab_server, write_notebook
 from tests.browser.explorer import ExplorerOnPage
 
-from . import zoo
+from . import calls, zoo
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +51,17 @@ def test_the_explorer_opens_on_a_cell_that_is_wrong(report):
     assert f'data-cell="{",".join(map(str, explorer.cell))}"' in report._repr_html_()
 
 
+def test_each_click_shows_the_reports_own_numbers_whatever_the_last_explorer_was_set_to():
+    noisy = calls.function(lambda size, *a, **k: torch.randn(size, dtype=torch.float64), returned=3)
+    report = ce.check(noisy)
+    report._repr_mimebundle_()
+    listener, trial = report._listener, report._findings.summaries["grad_input"].example
+    for _ in range(2):
+        listener._open(None, {"result": "grad_input", "cell": [0, 0, 0, 0]}, [])
+        assert (listener.explorer._case.shown("grad_input") == trial.values("grad_input")).all()
+        listener.explorer.update(stride=3)
+
+
 def test_the_benchmark_reaches_the_verdicts_that_it_is_meant_to_time(monkeypatch):
     monkeypatch.setattr(checking, "_JOBS", dict(list(checking._JOBS.items())[:4]))
     result = checking.run(rounds=1)
@@ -69,12 +82,18 @@ ce.check(negated, "conv2d_input")
 def test_a_click_on_a_wrong_cell_opens_its_terms(tmp_path):
     write_notebook(tmp_path / "check.ipynb", NOTEBOOK)
     with lab_server(tmp_path) as url, chromium() as browser:
-        notebook = Notebook(browser, url, "check.ipynb")
+        notebook = Notebook(browser, url, "check.ipynb", height=600)
         notebook.run_all()
-        cell = notebook.page.locator(".conv-check-live button").nth(3)
+        cell = notebook.page.locator("[data-report] button").nth(3)
         got = float(cell.get_attribute("title").rpartition(" = ")[2])
+        expect(notebook.page.locator(".conv-check .hint")).to_be_visible()
         cell.click()
         explorer = ExplorerOnPage(notebook.outputs().first)
         numbers = explorer.numbers()
         assert numbers == pytest.approx({"kernel": got, "terms": -got, "autograd": -got}, rel=1e-3)
+        expect(explorer.root).to_be_in_viewport()
         assert notebook.errors == []
+
+        notebook.command("docmanager:save")
+        cells = json.loads((tmp_path / "check.ipynb").read_text("utf-8"))["cells"]
+        assert [sorted(output["data"]) for output in cells[0]["outputs"]] == [["text/html", "text/plain"]]

@@ -8,7 +8,7 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 
 import conv_explorer as ce
 
-from . import calls, loops
+from . import calls, courses, loops
 
 INPUT, WEIGHT, TRANSPOSED = {"op": "conv2d_input"}, {"op": "conv2d_weight"}, {"op": "conv_transpose2d"}
 TRANSPOSED_WEIGHT = {"op": "conv_transpose2d_weight"}
@@ -81,7 +81,80 @@ def _detached(gradient):
     return lambda *operands, **settings: gradient(*operands, **settings).detach()
 
 
+def _reordered(*order):
+    class Conv(calls.function()):
+        @staticmethod
+        def backward(ctx, g):
+            gradients = calls.function().backward(ctx, g)
+            return *(gradients[i] for i in order), *gradients[3:]
+
+    return Conv
+
+
+class _NeedsItsBias(calls.function()):
+    @staticmethod
+    def backward(ctx, g):
+        dx, dw, db, *rest = calls.function().backward(ctx, g)
+        return dx, dw, db if ctx.needs_input_grad[2] else None, *rest
+
+
+def _scrambled(x, w):
+    windows = x.unfold(2, w.shape[2], 1).unfold(3, w.shape[3], 1)
+    return (w.flatten(1) @ windows.reshape(len(x), w[0].numel(), -1)).unflatten(2, windows.shape[2:4])
+
+
+def _with_the_forwards_padding(size, w, g, padding):
+    wide = F.pad(g, (20, 20, 20, 20))
+    full = F.conv2d(wide, w.flip(2, 3).transpose(0, 1))
+    return full[:, :, 20 - padding[0] :, 20 - padding[1] :][:, :, : size[2], : size[3]]
+
+
 PLANTED = {
+    "output-size": [
+        (
+            lambda x, w, padding: F.pad(
+                F.conv2d(x, w, padding=padding), (0, 2 * padding[1], 0, 2 * padding[0])
+            ),
+            {},
+        ),
+        (lambda x, w: F.conv2d(x, w)[..., :-1, :-1], {}),
+    ],
+    "full-padding": [
+        (_with_the_forwards_padding, INPUT),
+        (
+            lambda size, w, g, padding: F.conv1d(g, w.flip(2).transpose(0, 1), padding=padding),
+            {"op": "conv1d_input"},
+        ),
+    ],
+    "reshape-for-transpose": [
+        (_scrambled, {}),
+        (
+            lambda x, size, g: conv2d_weight(x, size, g.reshape(g.transpose(0, 1).shape).transpose(0, 1)),
+            WEIGHT,
+        ),
+    ],
+    "empty-crop": [(courses.pair("crop"), {}), (courses.nhwc_pair("crop"), {})],
+    "padding-not-cropped": [(courses.pair("no crop"), {}), (courses.pair("no crop"), {"op": "conv1d"})],
+    "squeezed-axis": [
+        (calls.function(grad_bias=lambda g: calls.bias_sum(g).squeeze(0)), {"settings": {"bias": True}}),
+        (courses.pair("squeeze"), {}),
+    ],
+    "flipped-channels": [
+        (courses.nhwc_pair("rot90"), {}),
+        (lambda size, w, *a, **k: calls.by_full_convolution(size, w.rot90(2), *a, **k, flip=False), INPUT),
+    ],
+    "grad-output-padded": [(courses.pair("pads g"), {}), (courses.nhwc_pair("pads g"), {})],
+    "square-assumed": [
+        (courses.pair("square"), {}),
+        (lambda x, w, b, stride: F.conv2d(x, w, b, stride[0]), {}),
+    ],
+    "gradients-swapped": [(_reordered(1, 0, 2), {}), (_reordered(0, 2, 1), {})],
+    "shared-state": [(courses.KeptOnTheClass, {}), (courses.pair("global"), {})],
+    "updated-too-early": [(courses.SteppingEarly, {}), (courses.OnTensorsEarly, {})],
+    "optional-arguments": [
+        (_NeedsItsBias, {}),
+        (lambda x, w, stride=1: F.conv2d(x, w)[..., :: stride[0], :: stride[1]], {}),
+    ],
     "return-count": [(calls.function(returned=3), {}), (loops.function(returned=6), {})],
     "bias-axes": [
         (calls.function(grad_bias=lambda g: g.sum(0)), {}),

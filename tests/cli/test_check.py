@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from conv_explorer.cli import main
+from tests.checking.conftest import few_wide_cases  # noqa: F401
 from tests.support import environment
 
 SOURCE = """\
@@ -31,7 +32,7 @@ def command(capsys, monkeypatch, tmp_path):
 
     def run(*arguments):
         try:
-            status = main(["check", *arguments])
+            status = main(["check", "--no-isolate", *arguments])
         except SystemExit as exit:
             status = exit.code
         return status, "".join(capsys.readouterr())
@@ -96,6 +97,17 @@ def test_a_wrong_call_exits_with_2_and_its_cause(command, tmp_path, content, arg
     status, text = command(*arguments)
     assert status == 2
     assert words in text
+
+
+def test_a_pair_with_options_runs_at_another_rank(command, tmp_path):
+    source = "from tests.checking.courses import pair\nforward, backward = pair('crop')"
+    (tmp_path / "k.py").write_text(source)
+    status, text = command("k.py:forward,backward", "--op=conv1d", "--layout=input=NCL", "--json")
+    assert (status, json.loads(text)["verdict"], json.loads(text)["mistakes"]) == (
+        1,
+        "failed",
+        ["empty-crop"],
+    )
 
 
 def test_export_and_results(command):

@@ -1,1 +1,1 @@
-"""The cases on which a candidate is tried: sketched, narrowed to what it takes, swept and shrunk."""
+"""The cases on which a candidate is tried: swept, widened to the fast paths, and shrunk."""

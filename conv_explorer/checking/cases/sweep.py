@@ -1,21 +1,26 @@
 """Choosing the cases that a candidate is tried on, in the light of what it has done so far."""
 
+import math
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 
+from ...candidates.calling import MANUAL
 from ...candidates.cases import SeededCase
-from ...candidates.trials import Subject, Trial
-from ...geometry import PADDING_MODES
+from ...candidates.sketches import PADDED, SAME_PADDING, Sketch, random_sketch, sketch_of
+from ...candidates.space import FEWEST_CASES, SWEEP_TERMS, Space
+from ...candidates.trials import FATAL, Trial
+from ...geometry import PADDING_MODES, Convolution
 from ..mistakes.evidence import Hypothesis, changes, fits
 from ..mistakes.explanation import SEVERAL, Explanation, explain_trials
 from ..mistakes.models import Model
 from ..mistakes.sums import sum_of
-from .sketches import PADDED, SAME_PADDING, Sketch, random_sketch, sketch_of
-from .space import SWEEP_TERMS, Space
+from ..pace import PacedSubject
+from ..report.patterns import Sighting
+from .wide import wide_sketches
 
 CASES = 64
 _MOST_REFUSALS = 300
@@ -23,30 +28,69 @@ _MOST_DRAWS = 600  # in search of cases that put one model to the test
 _ROUNDS = 4
 
 
-def sweep(subject: Subject, space: Space, rng: random.Random) -> list[Trial]:
-    """Cases that the candidate refuses are made up for with neighbours of those that it takes."""
-    cases = space.sweep(CASES, rng)
-    trials = [subject.trial(case) for case in cases]
+def sweep(subject: PacedSubject, space: Space, rng: random.Random) -> tuple[list[Trial], list[SeededCase]]:
+    """The trials, and the cases that were not reached.
+
+    Cases that the candidate refuses are made up for with neighbours of those that it takes.
+    """
+    cases, trials = space.sweep(CASES, rng), list[Trial]()
+    subject.pace.expect(len(cases))
+    for case in cases:
+        if (len(trials) >= FEWEST_CASES and subject.pace.left < 0) or _has_hung(trials):
+            return trials, cases[len(trials) :]
+        trials.append(subject.trial(case))
     for _ in range(min(_MOST_REFUSALS, SWEEP_TERMS // max(case.cost for case in cases))):
         taken = [trial.case for trial in trials if trial.supported]
-        if len(taken) >= len(cases) // 2:
+        if len(taken) >= len(cases) // 2 or subject.pace.left < 0 or _has_hung(trials):
             break
-        sketch = random_sketch(rng)
+        sketch = random_sketch(rng, space.rank)
         if taken:
             changed = {name: getattr(sketch, name) for name in rng.sample(Sketch._fields, 2)}
             sketch = sketch_of(rng.choice(taken))._replace(**changed)
         trials += map(subject.trial, space.cases([sketch], rng))
-    return trials
+    return trials, []
 
 
-def further_paddings(subject: Subject, space: Space, rng: random.Random) -> tuple[list[Trial], list[str]]:
+def wide_cases(space: Space, rng: random.Random, known: Collection[Convolution] = ()) -> list[SeededCase]:
+    """Those that the settings leave. Fixed sizes leave few that are new."""
+    cases = {
+        case.conv: case for case in space.cases(wide_sketches(space.rank), rng) if case.conv not in known
+    }
+    totals = accumulate(case.cost for case in cases.values())
+    return [case for case, terms in zip(cases.values(), totals, strict=True) if terms <= SWEEP_TERMS]
+
+
+def wide_sweep(
+    subject: PacedSubject, space: Space, rng: random.Random, known: Collection[Convolution]
+) -> tuple[list[Trial], list[SeededCase]]:
+    """As `sweep`. The cheapest come first, so that slow loops get as many as can be."""
+    cases = sorted(
+        wide_cases(space, rng, known), key=lambda case: case.terms + 30 * math.prod(case.shape_of("output"))
+    )
+    trials, missed = list[Trial](), []
+    subject.pace.expect(len(cases))
+    for case in cases:
+        if subject.has_time_for(case) and not _has_hung(trials):
+            trials.append(subject.trial(case))
+        else:
+            missed.append(case)
+    return trials, missed
+
+
+def _has_hung(trials: list[Trial]) -> bool:
+    return any(trial.has("hang") for trial in trials[-1:])
+
+
+def further_paddings(
+    subject: PacedSubject, space: Space, rng: random.Random
+) -> tuple[list[Trial], list[str]]:
     """Trials with "same" and the padding modes if the candidate knows them, and notes if it doesn't.
 
     Few implementations are meant to, so an error here is no failure, unless `settings` asked for them.
     """
     trials, notes = [], []
-    offers = {'padding="same"': SAME_PADDING} if "padding" not in space.choices else {}
-    if "padding_mode" in subject.candidate.binding.takes:
+    offers = {'padding="same"': SAME_PADDING} if "padding" not in space.choices and not space.same else {}
+    if "padding_mode" in subject.candidate.takes:
         for mode in PADDING_MODES[1:]:
             offers[f'padding_mode="{mode}"'] = [sketch._replace(padding_mode=mode) for sketch in PADDED]
     wider = replace(space, choices={name: v for name, v in space.choices.items() if name != "padding_mode"})
@@ -57,14 +101,19 @@ def further_paddings(subject: Subject, space: Space, rng: random.Random) -> tupl
             for case in wider.cases(sketches, rng)
             if case.padding == "same" or case.padding_mode != "zeros"
         ]
+        known = len(subject.pace.sightings)
         tried = [subject.trial(case) for case in cases]
+        del subject.pace.sightings[known:]  # they are evidence only if it knows this padding
         ran = [trial for trial in tried if not {"raised", "unsupported"} & set(trial.verdicts.values())]
         if subject.candidate.kind == "module class" and ran and all(map(_pads_with_zeros, ran)):
             unknown.append(f"{text} (accepted, but it pads with zeros)")
-        elif len(ran) < len(tried):
+        elif subject.candidate.kind in MANUAL and any(trial.wrong for trial in ran):
+            unknown.append(f"{text} in torch's sense")
+        elif len(ran) < len(tried) or any(trial.has(*FATAL) for trial in tried):
             unknown.append(text)
         else:
             trials += ran
+            subject.pace.sightings += map(Sighting.of, ran)
     if unknown:
         notes.append(f"It doesn't take {', '.join(unknown)}, which is no failure unless settings ask for it.")
     return trials, notes
@@ -82,7 +131,7 @@ def _pads_with_zeros(trial: Trial) -> bool:
 
 
 def tested_explanations(
-    subject: Subject, space: Space, trials: list[Trial], rng: random.Random
+    subject: PacedSubject, space: Space, trials: list[Trial], rng: random.Random
 ) -> dict[str, Explanation]:
     """Explain the trials, then add to them cases chosen to prove each lead wrong, until the leads stand."""
     tested: set[tuple[str, str]] = set()
@@ -94,7 +143,7 @@ def tested_explanations(
                 if (result, model.detail) not in tested:
                     tested.add((result, model.detail))
                     cases += islice(_telling_cases(model, lead, result, space, rng), 2 * SEVERAL)
-        if not cases:
+        if not cases or subject.pace.is_overdue:
             return explanations
         trials += map(subject.trial, cases)
     return explain_trials(trials)
@@ -105,7 +154,7 @@ def _telling_cases(
 ) -> Iterator[SeededCase]:
     """Cases in which `model` shows. Those that give numbers come first, since an error proves less."""
     known = [seen.trial.case for seen in lead.support(model)]
-    sketches = (random_sketch(rng, roomy=True) for _ in range(_MOST_DRAWS))
+    sketches = (random_sketch(rng, space.rank, roomy=True) for _ in range(_MOST_DRAWS))
     terms = 0
     for case in space.cases(sketches, rng):
         terms += case.cost

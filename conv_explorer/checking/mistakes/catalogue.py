@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ...geometry.tables import OPERATORS
-from .models import Model, layout, reduction, settings, transposed
+from ...candidates.axes import AxisOrders, torch_orders
+from ...geometry.tables import OPERATORS, is_transposed, rank_of
+from .models import Model, layout, reduction, settings, shapes, transposed
 
 
 class Mistake(NamedTuple):
-    """One without models is found by a probe, or by fitting a factor."""
+    """One without models is found by a probe, or by fitting a factor. The texts are worded by `advice`."""
 
     cause: str
     cure: str
@@ -18,18 +19,52 @@ class Mistake(NamedTuple):
 
 # Where two explain the same numbers, the earlier one is named. Reports list them in this order.
 MISTAKES = {
+    "crash": Mistake(
+        "It takes its process down.",
+        "Run the smallest case under a debugger or AddressSanitizer, and "
+        "look for an index past an array's end.",
+    ),
+    "hang": Mistake(
+        "It doesn't return.",
+        "Look for a loop or a lock that never ends on the smallest case. If it is only slow, or compiles, "
+        "raise timeout=.",
+    ),
     "return-count": Mistake(
         "backward returns fewer values than forward took arguments.",
         "Return one value per argument of forward, in their order, with None for each setting.",
+    ),
+    "gradients-swapped": Mistake(
+        "backward returns the gradients in another order than forward takes its arguments.",
+        "Return them in the order of forward's arguments, with None for each setting.",
     ),
     "mutates-operand": Mistake(
         "It writes into a tensor that belongs to its caller.",
         "Use the out-of-place form of the operation, or work on a copy.",
     ),
+    "squeezed-axis": Mistake(
+        "A result is squeezed, and so loses an axis whenever that has size 1.",
+        "Remove the squeeze. If it is there to drop some other axis, reshape to the operand's shape instead.",
+        shapes.SQUEEZED_AXIS,
+    ),
+    "empty-crop": Mistake(
+        "The padding is cut off with [p:-p], which is empty when p is 0.",
+        "Slice with [p : p + size] along each axis, where size is that of the unpadded input.",
+        shapes.EMPTY_CROP,
+    ),
+    "padding-not-cropped": Mistake(
+        "The gradient of the padded input is returned whole.",
+        "Slice it with [p : p + size] along each axis, where size is that of the unpadded input.",
+        shapes.PADDING_NOT_CROPPED,
+    ),
+    "updated-too-early": Mistake(
+        "backward updates the weight before it computes grad_input from it.",
+        "Compute grad_input first, and update the weight last.",
+        reduction.UPDATED_TOO_EARLY,
+    ),
     "bias-axes": Mistake(
         "grad_bias is summed over the wrong axes, which autograd lets pass when out_channels equals the "
         "output's width.",
-        "Summation over every axis but the channels: grad_output.sum((0, 2, 3)).",
+        "Sum over every axis but the channels: grad_output.sum({others}).",
         reduction.BIAS_AXES,
     ),
     "padding-semantics": Mistake(
@@ -40,8 +75,22 @@ MISTAKES = {
     ),
     "settings-dropped": Mistake(
         "A setting of the convolution isn't passed on to the call that computes this result.",
-        "Keep stride, padding, dilation and groups in forward, and pass all four to every call.",
+        "Keep stride, padding, dilation and groups in forward, and pass all four to every call. Where "
+        "grad_weight is a convolution with grad_output as its kernel, pass "
+        "stride=dilation and dilation=stride, "
+        "convolve each group apart, and keep the first taps: {crop}.",
         settings.SETTINGS_DROPPED,
+    ),
+    "output-size": Mistake(
+        "The count of windows comes from a wrong formula.",
+        "Per axis it is (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1, where size is that "
+        "of the unpadded input.",
+        shapes.OUTPUT_SIZE,
+    ),
+    "full-padding": Mistake(
+        "An ordinary convolution stands in for a transposed one, but keeps the forward's padding.",
+        "Put dilation * (kernel - 1) - padding zeros on each side, or crop where that is negative.",
+        shapes.FULL_PADDING,
     ),
     "stride-dilation-swapped": Mistake(
         "Stride and dilation are swapped where they shouldn't be, or not swapped where they should.",
@@ -51,7 +100,7 @@ MISTAKES = {
     ),
     "kernel-flip": Mistake(
         "The kernel's flip is missing, or done twice.",
-        "Flip both kernel axes only where an ordinary convolution stands in for a transposed one; "
+        "Flip the kernel's spatial axes only where an ordinary convolution stands in for a transposed one; "
         "conv_transpose2d and a scatter loop take the weight as it is.",
         layout.KERNEL_FLIP,
     ),
@@ -59,6 +108,18 @@ MISTAKES = {
         "grad_weight comes out turned by 180 degrees.",
         "Flip nothing here: grad_weight is a correlation, not a true convolution.",
         layout.WEIGHT_GRAD_FLIPPED,
+    ),
+    "flipped-channels": Mistake(
+        "The weight is turned over its channel axes, as rot90 and flip do unless they are told the axes.",
+        "Name the axes: flip only the spatial ones, {spatial}, and only "
+        "where an ordinary convolution stands in "
+        "for a transposed one.",
+        layout.FLIPPED_CHANNELS,
+    ),
+    "grad-output-padded": Mistake(
+        "grad_output is padded along with the input.",
+        "Pad only the input: grad_output has one cell per window already.",
+        reduction.GRAD_OUTPUT_PADDED,
     ),
     "transposed-roles": Mistake(
         "grad_weight uses input and grad_output in the roles that they have in conv2d.",
@@ -74,9 +135,14 @@ MISTAKES = {
     ),
     "channels-swapped": Mistake(
         "The axes of the input channels and the output channels are exchanged.",
-        "conv2d's weight is (out, in / groups, kH, kW) and conv_transpose2d's is (in, out / groups, kH, kW); "
+        "conv2d's weight is (out, in / groups, ...) and conv_transpose2d's is (in, out / groups, ...); "
         "move an axis with transpose, never with reshape.",
         layout.CHANNELS_SWAPPED,
+    ),
+    "reshape-for-transpose": Mistake(
+        "A reshape is used to move an axis, which it never does.",
+        "Transpose first, so that the axes to be merged lie side by side and in order, and then reshape.",
+        layout.RESHAPE_FOR_TRANSPOSE,
     ),
     "group-layout": Mistake(
         "Channels are dealt to the groups in the wrong order.",
@@ -87,6 +153,12 @@ MISTAKES = {
         "Height and width, or their settings, are exchanged.",
         "Take every pair as (height, width), and mind that F.pad lists the width first.",
         [*settings.SETTINGS_EXCHANGED, *layout.PLANES_TRANSPOSED],
+    ),
+    "square-assumed": Mistake(
+        "One axis's size or setting is used for another too, in code that accepts different ones.",
+        "Read the height and the width apart and use each along its own axis, or "
+        "raise a ValueError where they differ.",
+        shapes.SQUARE_ASSUMED,
     ),
     "batch-reduction": Mistake(
         "The batch is averaged, or only one sample survives.",
@@ -105,7 +177,9 @@ MISTAKES = {
     ),
     "output-padding-missing": Mistake(
         "A transposed convolution doesn't restore the rows and columns that the stride left over.",
-        "Pass output_padding = (size + 2 * padding - dilation * (kernel - 1) - 1) % stride, per axis.",
+        "Pass output_padding = (size + 2 * padding - dilation * (kernel - 1) - "
+        "1) % stride, per axis. The forward "
+        "of a transposed convolution passes on the output_padding that it was given.",
         settings.OUTPUT_PADDING_MISSING,
     ),
     "argument-order": Mistake(
@@ -115,7 +189,7 @@ MISTAKES = {
     ),
     "weight-not-cropped": Mistake(
         "grad_weight comes from a convolution and is left larger than the kernel.",
-        "Keep the first taps: grad_weight[:, :, :kH, :kW].",
+        "Keep the first taps: {crop}.",
         settings.WEIGHT_NOT_CROPPED,
     ),
     "constant-factor": Mistake(
@@ -125,6 +199,15 @@ MISTAKES = {
     "assumes-contiguous": Mistake(
         "It is right only on contiguous operands, and autograd hands over others too.",
         "Call .contiguous() or np.ascontiguousarray first, use reshape for view, or follow the strides.",
+    ),
+    "shared-state": Mistake(
+        "forward keeps what backward needs on the class or in a global, where the next forward replaces it.",
+        "Keep it per call: with ctx.save_for_backward and on ctx, in the cache, or on self.",
+    ),
+    "optional-arguments": Mistake(
+        "It fails when it is called without arguments that have a default.",
+        "Treat a default like any other value; an int stands for all axes. ctx.needs_input_grad has an entry "
+        "only for each argument that was passed, so test `bias is not None` before reading the bias's.",
     ),
     "second-order-lost": Mistake(
         "The first derivative is right, but the second is silently missing.",
@@ -140,10 +223,22 @@ def name_of(model: Model) -> str:
     return _NAMES.get(model, "constant-factor")  # the only models that are made as needed
 
 
+def advice(name: str, op: str, orders: AxisOrders | None) -> tuple[str, str]:
+    """The cause and the cure, for this operator's rank and the candidate's own order of axes."""
+    _, weight, output = orders or torch_orders(op)
+    fields = {
+        "others": tuple(axis for axis, letter in enumerate(output) if letter != "C"),
+        "spatial": tuple(axis for axis, letter in enumerate(weight) if letter not in "OI"),
+        "crop": f"grad_weight[{', '.join(':' if a in 'OI' else f':k{a}' for a in weight if a.isalpha())}]",
+    }
+    cause, cure = (text.format(**fields).replace("2d", f"{rank_of(op)}d") for text in MISTAKES[name][:2])  # type: ignore[union-attr]
+    return cause, cure
+
+
 @cache
 def models_for(op: str, result: str, grouped: bool) -> list[Model]:
     """The models of all mistakes that can be made in this result."""
     step = OPERATORS[op].get(result)
-    place = {result, f"{op} {result}", step and step.primitive}
+    place = {result, f"{'transposed' if is_transposed(op) else 'conv'} {result}", step and step.primitive}
     models = [model for model, name in _NAMES.items() if grouped or name != "group-layout"]
-    return [model for model in models if place.intersection(model.places)]
+    return [model for model in models if place.intersection(model.places) and rank_of(op) in model.ranks]

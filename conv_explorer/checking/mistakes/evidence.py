@@ -10,7 +10,7 @@ import numpy as np
 from ...candidates.outcomes import Absent
 from ...candidates.trials import TOLERANCES, Trial
 from .models import Model, predict
-from .sums import Misfit, Summation, sum_of
+from .sums import Misfit, Summation, per_channel, sum_of
 
 Hypothesis: TypeAlias = tuple[Model, ...]
 
@@ -23,7 +23,7 @@ _SIZE_COMPLAINT = re.compile(
 # Where torch's wording tells which sizes.
 _TOPICS = {
     "channels": re.compile(r"Given (groups|transposed)="),
-    "plane": re.compile(r"tensor\.size\[[23]\]|grad_output\[2:\]|size per channel"),
+    "plane": re.compile(r"tensor\.size\[[234]\]|grad_output\[2:\]|size per channel"),
     "output_padding": re.compile(r"output padding must be smaller"),
 }
 
@@ -40,6 +40,9 @@ class Observation:
         self.sum = sum_of(trial.case, trial.operands, result)
         if self.got is not None:
             self.sum = self.sum._replace(seen=self.got.shape)
+        if trial.outcome.rate and (gradient := trial.outcome.results.get("grad_weight")) is not None:
+            is_step = np.shape(gradient) == trial.case.weight_size
+            self.sum = self.sum._replace(step=trial.outcome.rate * np.asarray(gradient) if is_step else None)
         self._known: dict[Hypothesis, bool] = {(): self.right}
 
     @property
@@ -97,14 +100,23 @@ class Observation:
         if self.got is None or predicted is None or predicted.shape != self.got.shape:
             return
         bias = self.trial.operands.get("bias") if self.result == "output" else None
+        if bias is not None and predicted.ndim < len(self.sum.shape):
+            yield self.got, predict(hypothesis, self.sum._replace(bias=bias))
+            return
         if bias is None or len(bias) != predicted.shape[1]:
             yield self.got, predicted
             return
-        yield self.got - bias[:, None, None], predicted
+        yield self.got - per_channel(bias, self.sum.rank), predicted
         if not hypothesis or any(model.stage in ("result", "channels") for model in hypothesis):
             yield self.got, predict(hypothesis, self.sum._replace(bias=bias))
 
     def _matches(self, got: np.ndarray, predicted: np.ndarray) -> bool:
+        if self.result in self.trial.surrogate or not predicted.size:  # only the shape is prescribed
+            return bool(np.isfinite(got).all())
+        told = ~np.isnan(predicted)  # a model leaves the cells open that lie past an array's end
+        got, predicted = got[told], predicted[told]
+        if not told.any():
+            return False
         # The limit follows the prediction, so that a result which is merely tiny matches nothing.
         usual, size = self.trial.scale(self.result), np.abs(predicted).max()
         scale = max(size, min(8 * size, usual)) or usual
@@ -139,4 +151,4 @@ def _prediction(models: Sequence[Model], s: Summation) -> np.ndarray | None:
 def _differ(one: np.ndarray | None, other: np.ndarray | None) -> bool:
     if one is None or other is None or one.shape != other.shape:
         return True
-    return bool(np.abs(one - other).max() > 1e-9 * np.abs(other).max())
+    return not np.abs(one - other).max(initial=0) <= 1e-9 * np.abs(other).max(initial=0)

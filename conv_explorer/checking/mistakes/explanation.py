@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from ...candidates.cases import SeededCase
 from ...candidates.trials import Trial
 from ...geometry.tables import RESULTS
+from ..report.patterns import is_roomy
 from .catalogue import MISTAKES, models_for, name_of
 from .evidence import Hypothesis, Observation, fits
 from .models import Model
@@ -25,17 +26,13 @@ def _is_ungrouped(case: SeededCase) -> bool:
     return _has_ordinary_padding(case) and case.groups == 1
 
 
-def _is_roomy(case: SeededCase) -> bool:
-    return all(axis.kernel > 1 and axis.y_size > 1 for axis in case.conv.geometry.axes)
-
-
 # A known mistake can stand beside an unknown one. Where no hypothesis explains all the cases, one may
 # explain all of a simpler family, in which the unknown mistake has no room to show.
 FAMILIES: list[Callable[[SeededCase], bool]] = [
     lambda case: True,
     _has_ordinary_padding,
     _is_ungrouped,
-    lambda case: _is_ungrouped(case) and case.stride == case.dilation == (1, 1),
+    lambda case: _is_ungrouped(case) and max(*case.stride, *case.dilation) == 1,
 ]
 
 
@@ -71,13 +68,26 @@ def explain_trials(trials: Sequence[Trial]) -> dict[str, Explanation]:
     explanations: dict[str, Explanation] = {}
     for result in RESULTS:
         if any(result in trial.wrong for trial in trials):
-            reached = [t for t in trials if t.verdicts.get(result) in ("right", "values", "shape", "raised")]
-            observations = [
-                Observation(trial, result) for trial in reached if not trial.follows_from_output(result)
-            ]
-            explanations[result] = _of_values(observations, explanations)
+            explanations[result] = _of_values(_observations(trials, result), explanations)
     for lead in explanations.values():
         _cover_errors(lead, explanations)
+    return explanations
+
+
+def _observations(trials: Sequence[Trial], result: str) -> list[Observation]:
+    reached = [t for t in trials if t.verdicts.get(result) in ("right", "values", "shape", "raised")]
+    return [Observation(trial, result) for trial in reached if not trial.follows_from_output(result)]
+
+
+def extended(explanations: dict[str, Explanation], trials: Sequence[Trial]) -> dict[str, Explanation]:
+    """The same, held against the failures of trials that are too large to search."""
+    explanations = dict(explanations)
+    for result in RESULTS:
+        if failing := [trial for trial in trials if result in trial.wrong]:
+            known = explanations.get(result, Explanation([]))
+            explanations[result] = replace(
+                known, observations=known.observations + _observations(failing, result)
+            )
     return explanations
 
 
@@ -87,7 +97,7 @@ def established(explanations: dict[str, Explanation]) -> dict[str, Explanation]:
     def counts(seen: Observation, lead: Explanation) -> bool:
         # With one tap or one window, different mistakes coincide. That is too little for a partial claim.
         case = seen.trial.case
-        return lead.family in FAMILIES[:2] or bool(seen.error) or (_is_roomy(case) and lead.family(case))
+        return lead.family in FAMILIES[:2] or bool(seen.error) or (is_roomy(case) and lead.family(case))
 
     def borne_out(lead: Explanation) -> Hypothesis:
         return tuple(
@@ -113,9 +123,13 @@ def _models(observations: list[Observation]) -> list[Model]:
 
 
 def _of_values(observations: list[Observation], earlier: dict[str, Explanation]) -> Explanation:
-    if not observations or observations[0].result in observations[0].trial.surrogate:
+    if not observations:
         return Explanation(observations)
     models = _models(observations)
+    if observations[0].result in observations[0].trial.surrogate:  # its numbers are its own affair
+        lead, models = Explanation(observations), [m for m in models if m.stage in ("shape", "size")]
+        found = smallest_hypotheses(lead.values, models, partial=True)
+        return _best(lead, found, earlier) if found else lead
     searched = None
     for family in FAMILIES:
         lead = Explanation(observations, family=family)
@@ -144,7 +158,7 @@ def _last_resorts(model: Model, observations: list[Observation]) -> Iterator[Cal
         result = observations[0].result
         yield lambda case: fits((model,), sum_of(case, case.operands(), result))
         if model.stage == "plane":
-            yield lambda case: case.weight_size[2] == case.weight_size[3]
+            yield lambda case: len(set(case.weight_size[2:])) == 1
 
 
 def _holds(lead: Explanation) -> bool:
@@ -202,9 +216,9 @@ def _extensions(lead: Explanation, explanations: dict[str, Explanation]) -> Iter
     is_own = all(seen.right for result in sharing for seen in explanations[result].values)
     for model in _models(lead.errors):
         trying = (*lead.hypothesis, model)
-        # These would raise just where dropped padding does, or code that takes everything to be square.
-        is_vague = name_of(model) == "padding-semantics" or model.stage == "plane"
-        if is_vague or not can_combine(trying):
+        if model.vague or model.stage == "plane" or not can_combine(trying):
+            continue
+        if model.stage == "shape" and not any(seen.gives_away([model]) for seen in lead.errors):
             continue
         if model.alone:  # its error is proof enough, whatever the numbers are
             if is_own and any(seen.gives_away(trying) for seen in lead.errors):

@@ -88,7 +88,11 @@ class _Search:
                     self.first_shown[model] = i
         self.searched = max(self.searched, index + 1)
         shown = {model: self.first_shown.get(model, len(self.observations)) for model in self.models}
-        return [model for model, i in shown.items() if i == index or (i > index and model.stage == "size")]
+        return [
+            model
+            for model, i in shown.items()
+            if i == index or (i > index and model.stage in ("size", "shape"))
+        ]
 
 
 def _intricacy(seen: Observation) -> tuple[int, int]:

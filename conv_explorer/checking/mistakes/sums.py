@@ -5,13 +5,14 @@ sizes, with a result of the wrong size, or with `=` in place of `+=`.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...candidates.cases import Operands, SeededCase
-from ...geometry import Axis, Convolution, Pair, Shape, x_position
+from ...geometry import Axis, Convolution, Shape, x_position
 from ...geometry.tables import OPERATORS, PRIMITIVES
 
 # A mistake in the settings can make a result huge. Then it is not what the candidate returned.
@@ -33,13 +34,13 @@ class Summation(NamedTuple):
     w: Any
     y: Any
     shape: Shape  # of the right result
-    stride: Pair
-    padding: Pair  # before the first cell
-    after: Pair  # and behind the last
-    dilation: Pair
-    extra: Pair  # cells of x past the last window
+    stride: Shape
+    padding: Shape  # before the first cell
+    after: Shape  # and behind the last
+    dilation: Shape
+    extra: Shape  # cells of x past the last window
     groups: int
-    output_padding: Pair  # the `extra` that was asked for, which may reach the stride
+    output_padding: Shape  # the `extra` that was asked for, which may reach the stride
     border: Convolution | None  # says which cells the padding copies; None stands for zeros
     bias: np.ndarray | None = None
     # The shape that the candidate returned.
@@ -48,8 +49,14 @@ class Summation(NamedTuple):
     strict: bool = False
     # The result has the size that its operands and settings give, and is not cropped or filled.
     natural: bool = False
-    # Per axis, the one term that is kept where several meet: 0 for the first, -1 for the last.
-    survivor: tuple[int | None, int | None] = (None, None)
+    # The one term that is kept where several meet: 0 for the first, -1 for the last.
+    survivor: tuple[int | None, int | None] = (None, None)  # along the other axes, and along the last
+    scrambled: bool = False  # the windows are reshaped into a matrix with their taps still last
+    step: Any = None  # by which a layer's backward changes its weight
+
+    @property
+    def rank(self) -> int:
+        return len(self.stride)
 
     @property
     def filled(self) -> str:
@@ -65,65 +72,76 @@ def sum_of(case: SeededCase, operands: Operands, result: str) -> Summation:
         primitive, first, second = OPERATORS[case.op][result]
         reads = PRIMITIVES[primitive]
         sides |= {reads.first: operands[first], reads.second: operands[second]}
-    shape = case.shape_of(result)
-    (top, bottom), (left, right) = case.conv.padding
-    rows, cols = (
-        size + sum(pads) - x_position(axis._replace(padding=0), axis.y_size - 1, axis.kernel - 1) - 1
-        for size, pads, axis in zip(
-            case.conv.x_shape[2:], case.conv.padding, case.conv.geometry.axes, strict=True
-        )
+    shape, (before, after) = case.shape_of(result), zip(*case.conv.padding, strict=True)
+    extra = tuple(
+        size - x_position(axis._replace(padding=0), axis.y_size - 1, axis.kernel - 1) - 1
+        for size, axis in zip(case.conv.padded_plane, case.conv.geometry.axes, strict=True)
     )
-    settings = (
-        case.stride,
-        (top, left),
-        (bottom, right),
-        case.dilation,
-        (rows, cols),
-        case.groups,
-        case.output_padding,
-    )
+    settings = (case.stride, before, after, case.dilation, extra, case.groups, case.output_padding)
     border = None if case.padding_mode == "zeros" else case.conv
     return Summation(primitive, sides["x"], sides["w"], sides["y"], shape, *settings, border, seen=shape)
 
 
+def but_channels(array: np.ndarray) -> tuple[int, ...]:
+    return (0, *range(2, array.ndim))
+
+
+def per_channel(bias: np.ndarray, rank: int) -> np.ndarray:
+    return bias.reshape(-1, *[1] * rank)
+
+
 def evaluate(s: Summation) -> np.ndarray:
     if s.primitive == "channel_sum":
-        return s.y.sum((0, 2, 3))
+        return s.y.sum(but_channels(s.y))
     _check_channels(s)
-    axes = [_axis(s, a) for a in (0, 1)]
-    plane = math.prod({"x": a.x_size, "y": a.y_size, "w": a.kernel}[s.filled] for a in axes)
-    if plane > 2 * max(math.prod(s.shape[2:]), math.prod(s.seen[2:])) + _MOST_GROWN_CELLS // math.prod(
+    axes = [_axis(s, a) for a in range(s.rank)]
+    plane = [{"x": a.x_size, "y": a.y_size, "w": a.kernel}[s.filled] for a in axes]
+    room = 2 * max(math.prod(s.shape[2:]), math.prod(s.seen[2:])) + _MOST_GROWN_CELLS // math.prod(
         s.shape[:2]
-    ):
+    )
+    if math.prod(plane) > room:
         raise Misfit("plane")
-    rows, cols = (_table(axes[a], a, s.border, s.primitive, s.survivor[a]) for a in (0, 1))
-    (kh, oh), (kw, ow), groups = rows.shape, cols.shape, s.groups
+    tables = [
+        _table(axis, a, s.border, s.primitive, s.survivor[a == s.rank - 1]) for a, axis in enumerate(axes)
+    ]
+    count, groups = math.prod(axis.y_size for axis in axes), s.groups
     if s.primitive == "scatter":
         n, m = s.y.shape[:2]
         stamps = s.w.reshape(groups, m // groups, -1).mT @ s.y.reshape(n, groups, m // groups, -1)
-        height, width = (axis.x_size + 1 for axis in axes)  # -1 leads to a spare row or column
-        cells = (rows[:, None, :, None] % height * width + cols[:, None, :] % width).ravel()
+        spacious = [size + 1 for size in plane]  # -1 leads to a spare row or column
+        cells = np.ravel_multi_index(_crossed(tables), spacious, mode="wrap").ravel()
         stamps = stamps.reshape(-1, cells.size)
-        places = np.arange(len(stamps))[:, None] * (height * width) + cells
-        result = np.bincount(places.ravel(), stamps.ravel(), len(stamps) * height * width)
-        result = result.reshape(n, -1, height, width)[..., :-1, :-1]
+        places = np.arange(len(stamps))[:, None] * math.prod(spacious) + cells
+        result = np.bincount(places.ravel(), stamps.ravel(), len(stamps) * math.prod(spacious))
+        result = result.reshape(n, -1, *spacious)[..., *map(slice, plane)]
     else:
         n, c = s.x.shape[:2]
-        windows = windows_of(s.x, rows, cols).reshape(n, groups, -1, oh * ow)
+        windows = windows_of(s.x, tables).reshape(n, c, -1, count)
+        windows = (windows.mT if s.scrambled else windows).reshape(n, groups, -1, count)
         if s.primitive == "gather":
-            result = (s.w.reshape(groups, -1, windows.shape[2]) @ windows).reshape(n, -1, oh, ow)
+            result = (s.w.reshape(groups, -1, windows.shape[2]) @ windows).reshape(n, -1, *plane)
         else:
-            result = (
-                (s.y.reshape(n, groups, -1, oh * ow) @ windows.mT).sum(0).reshape(-1, c // groups, kh, kw)
-            )
-    return result if s.bias is None or len(s.bias) != result.shape[1] else result + s.bias[:, None, None]
+            result = (s.y.reshape(n, groups, -1, count) @ windows.mT).sum(0).reshape(-1, c // groups, *plane)
+    return (
+        result if s.bias is None or len(s.bias) != result.shape[1] else result + per_channel(s.bias, s.rank)
+    )
 
 
-def windows_of(x: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """The planes of x as (kh, kw, oh, ow), by a table of positions for each axis. -1 gives a zero."""
-    padded = np.zeros((*x.shape[:-2], x.shape[-2] + 1, x.shape[-1] + 1))
-    padded[..., :-1, :-1] = x
-    return padded[..., rows[:, None, :, None], cols[:, None, :]]
+def _crossed(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Indices whose result has the taps of all axes, and then their windows."""
+    rank = len(tables)
+    return tuple(
+        table.reshape([size if other == a else 1 for size in table.shape for other in range(rank)])
+        for a, table in enumerate(tables)
+    )
+
+
+def windows_of(x: np.ndarray, tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The planes of x as taps and windows, by a table of positions for each axis. -1 gives a zero."""
+    plane = x.shape[-len(tables) :]
+    padded = np.zeros((*x.shape[: -len(tables)], *(size + 1 for size in plane)))
+    padded[..., *map(slice, plane)] = x
+    return padded[..., *_crossed(tables)]
 
 
 def _check_channels(s: Summation) -> None:
@@ -135,7 +153,7 @@ def _check_channels(s: Summation) -> None:
 
 def _axis(s: Summation, a: int) -> Axis:
     """One axis, with the size of the side that is filled settled."""
-    right, seen = s.shape[2 + a], s.seen[2 + a] if len(s.seen) == 4 else 0
+    right, seen = s.shape[2 + a], s.seen[2 + a] if len(s.seen) == len(s.shape) else 0
     x, k, y = (right if side is None else side.shape[2 + a] for side in (s.x, s.w, s.y))
     stride, dilation, pads = s.stride[a], s.dilation[a], s.padding[a] + s.after[a]
     span = dilation * (k - 1) + 1

@@ -13,22 +13,26 @@ def error_maps(
 ) -> Markup:
     """Three grids on one colour scale. Each wrong cell is a button with `data-result` and `data-cell`."""
     columns = _around(cell[-1], expected.shape[-1], _MOST_COLUMNS)
-    cells: list[tuple[int, ...]]
-    if expected.ndim == 1:
-        cells, where = [(column,) for column in columns], [_slice(columns, len(expected))]
-    else:
-        rows = _around(cell[2], expected.shape[2], _MOST_ROWS)
-        cells = [(*cell[:2], row, column) for row in rows for column in columns]
-        where = [*map(str, cell[:2]), _slice(rows, expected.shape[2]), _slice(columns, expected.shape[3])]
-    scale = max(abs(expected[index]) for index in cells) or 1.0
+    # A row of one axis is drawn as a plane of one row.
+    has_rows = expected.ndim > 3
+    rows = _around(cell[-2], expected.shape[-2], _MOST_ROWS) if has_rows else range(1)
+    lead = cell[: -1 - has_rows]
+    lines = [[(*lead, *[row] * has_rows, column) for column in columns] for row in rows]
+    where = [*map(str, lead), *([_slice(rows, expected.shape[-2])] if has_rows else [])]
+    where.append(_slice(columns, expected.shape[-1]))
+    scale = max(abs(expected[index]) for line in lines for index in line) or 1.0
     errors = np.where(wrong, got - expected, 0.0)
 
     def grid(title: str, values: np.ndarray, marked: bool) -> Markup:
+        """A table keeps its shape where a notebook is shown without its styles."""
         drawn = [
-            _cell(result, index, float(values[index]), scale, marked and wrong[index]) for index in cells
+            tag(
+                "tr",
+                [tag("td", _cell(result, i, float(values[i]), scale, marked and wrong[i])) for i in line],
+            )
+            for line in lines
         ]
-        layout = f"grid-template-columns: repeat({len(columns)}, auto)"
-        return tag("div", tag("div", title, class_="caption"), tag("div", drawn, class_="grid", style=layout))
+        return tag("div", tag("div", title, class_="caption"), tag("table", drawn, class_="grid"))
 
     grids = [grid(f"expected [{', '.join(where)}]", expected, False), grid("got", got, True)]
     return tag("div", grids, grid("got − expected", errors, True), class_="maps")

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...candidates.trials import Trial
+from ...candidates.axes import AxisOrders
+from ...candidates.trials import FATAL, Trial
 from ...geometry.tables import RESULTS
 from ..mistakes.catalogue import MISTAKES, name_of
 from ..mistakes.explanation import Explanation, is_accounted_for
-from .patterns import location, trigger
+from .patterns import Sighting, Trigger, location
 
 
 class Finding(NamedTuple):
@@ -39,7 +40,7 @@ class Summary:
     unexplained: int = 0  # of those that are wrong, by the mistakes that were named
     hidden: int = 0  # further cases, in which backward raised on account of another gradient
     follows_output: bool = False  # it is the true gradient of a wrong output
-    trigger: str = ""
+    trigger: Trigger = field(default_factory=Trigger)
     location: str = ""
     example: Trial | None = None  # a failing trial that shows the fault well
     surrogate: bool = False
@@ -59,6 +60,9 @@ class Findings:
     subject: str
     op: str
     dtype: str
+    convention: str
+    orders: AxisOrders | None = None  # the candidate's, in which a cure is worded
+    obstacle: list[str] = field(default_factory=list)  # why it was not run
     cases: int = 0
     summaries: dict[str, Summary] = field(default_factory=dict)
     mistakes: list[Finding] = field(default_factory=list)
@@ -66,13 +70,25 @@ class Findings:
     problems: list[str] = field(default_factory=list)  # failures that have no name and belong to no result
     passed: list[str] = field(default_factory=list)  # the further checks that it passed
     untested: list[str] = field(default_factory=list)  # settings that it can't be given
-    unsupported: str = ""  # when it raises NotImplementedError
+    unsupported: str = ""  # the cases that it refuses
+    not_reached: list[str] = field(default_factory=list)  # what the time did not allow
+    blamed: set[str] = field(default_factory=set)  # gradients that have faults of their own
     notes: list[str] = field(default_factory=list)
     smallest: Failure | None = None
 
     @property
+    def verdict(self) -> str:
+        failed = self.mistakes or self.problems or any(s.wrong for s in self.summaries.values())
+        return "not run" if self.obstacle else "failed" if failed else "passed"
+
+    @property
     def ok(self) -> bool:
-        return not (self.mistakes or self.problems or any(s.wrong for s in self.summaries.values()))
+        return self.verdict == "passed"
+
+    def counts(self, seen: Sighting, result: str) -> bool:
+        """Whether a trial says anything about a result."""
+        reached = seen.verdicts.get(result, "unsupported") != "unsupported"
+        return reached and (result in self.blamed or not self.blamed.intersection(seen.sharers[result]))
 
     def add_mistake(self, finding: Finding) -> None:
         self.mistakes = sorted([*self.mistakes, finding], key=lambda found: list(MISTAKES).index(found.name))
@@ -80,7 +96,7 @@ class Findings:
     def summarise(self, trials: Sequence[Trial], explanations: dict[str, Explanation]) -> None:
         self.cases = sum(trial.supported for trial in trials)
         # One error stops all the gradients of a backward. It counts against those with faults of their own.
-        blamed = {
+        self.blamed = {
             result
             for result, explanation in explanations.items()
             if result != "output"
@@ -91,9 +107,7 @@ class Findings:
         }
         for result in RESULTS:
             reached = [t for t in trials if t.verdicts.get(result, "unsupported") != "unsupported"]
-            judged = [
-                t for t in reached if result in blamed or not blamed.intersection(t.shares_error(result))
-            ]
+            judged = [trial for trial in reached if self.counts(Sighting.of(trial), result)]
             if reached:
                 self.summaries[result] = _summary(result, judged, explanations) if judged else Summary(0)
                 self.summaries[result].hidden = len(reached) - len(judged)
@@ -105,15 +119,14 @@ def _summary(result: str, trials: list[Trial], explanations: dict[str, Explanati
     failing = [trial for trial in trials if result in trial.wrong]
     summary = Summary(len(trials), len(failing), surrogate=result in trials[0].surrogate)
     if summary.surrogate:
-        summary.angles = _angles(result, trials)
+        summary.angles = angles_of(result, trials)
     if not failing:
         return summary
-    passing = [trial.case for trial in trials if result not in trial.wrong]
-    summary.trigger = trigger([trial.case for trial in failing], passing)
     observations = explanations[result].observations
     explained = {id(seen.trial) for seen in observations if is_accounted_for(seen, explanations)}
     # What a backward didn't return is missing on that account.
     explained |= {id(t) for t in failing if t.outcome.miscount and t.verdicts[result] == "missing"}
+    explained |= {id(trial) for trial in failing if trial.verdicts[result] in FATAL}
     following = {id(trial) for trial in failing if trial.follows_from_output(result)}
     if len(following) == len(failing):
         return replace(summary, follows_output=True)
@@ -133,7 +146,7 @@ def _obscurity(trial: Trial, result: str) -> tuple[int, ...]:
     return kind, not 3 <= min(plane) <= max(plane) <= 9, len(trial.case.settings), trial.case.terms
 
 
-def _angles(result: str, trials: list[Trial]) -> Angles | None:
+def angles_of(result: str, trials: list[Trial]) -> Angles | None:
     degrees = []
     for trial in trials:
         got, expected = trial.values(result), trial.expected[result]

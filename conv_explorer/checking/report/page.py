@@ -12,6 +12,8 @@ from .error_maps import error_maps
 from .findings import Findings, Summary
 from .wording import headline, sections, standing, wrapped
 
+_TONES = {"passed": "right", "failed": "wrong", "not run": "warning"}
+
 
 def pictured(findings: Findings) -> dict[str, Trial]:
     """For each result that has wrong numbers, the trial whose maps are shown."""
@@ -25,7 +27,7 @@ def pictured(findings: Findings) -> dict[str, Trial]:
 def blocks(findings: Findings, snippet: str) -> Iterator[Block]:
     title, results = headline(findings), findings.summaries.items()
     lines = [wrapped(title, "", "  "), *(wrapped(standing(s), f"  {r:13}", " " * 15) for r, s in results)]
-    top = tag("div", title, class_=f"headline {'right' if findings.ok else 'wrong'}")
+    top = tag("div", title, class_=f"headline {_TONES[findings.verdict]}")
     yield Custom(
         lambda: "\n".join(lines),
         lambda: join([top, tag("div", [_row(*r) for r in results], class_="results")]),
@@ -39,17 +41,25 @@ def blocks(findings: Findings, snippet: str) -> Iterator[Block]:
         yield Custom(lambda: "\n".join(text), lambda: tag("details", *parts))
 
 
-def _row(result: str, summary: Summary) -> list[Markup]:
+def _row(result: str, summary: Summary) -> Markup:
     mark, tone = ("✓", "right")
     if summary.wrong:
         mark, tone = ("✗", "wrong")
     elif summary.surrogate or summary.hidden:
         mark, tone = ("≈" if summary.surrogate else "?", "warning")
-    return [tag("span", mark, class_=f"mark {tone}"), tag("b", result), tag("span", standing(summary))]
+    cells = (
+        tag("span", mark, class_=f"mark {tone}"),
+        " ",
+        tag("b", result),
+        " ",
+        tag("span", standing(summary)),
+    )
+    return tag("div", *cells)
 
 
 def _maps(result: str, trial: Trial) -> Markup:
     got, expected = np.asarray(trial.values(result)), trial.expected[result]
     maps = error_maps(result, expected, got, trial.wrong_cells(result), trial.worst_cell(result))
+    opened = tag("div", class_="opened")  # the place of the explorer
     hint = tag("p", "Click a marked cell to see the terms that it should add up.", class_="hint")
-    return tag("div", tag("p", tag("b", result), f" with {trial.case}"), maps, hint, class_="picture")
+    return tag("div", tag("p", tag("b", result), f" with {trial.case}"), maps, hint, opened, class_="picture")

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ...candidates.candidate import Candidate
+from ...candidates.calling import Candidate
+from ...candidates.recordings import recording
 from ...geometry import Shape, choice
 from ...interrupts import load
+from ...output.markup import Markup, tag
 from ...output.report import Block, Report
-from ..mistakes.catalogue import MISTAKES
-from ..recordings import recording
+from ..mistakes.catalogue import advice
 from . import page
 from .findings import Failure, Finding, Findings
 from .snippets import snippet
@@ -42,12 +43,15 @@ class FailingCase:
 class CheckReport(Report):
     """What a check found. It prints as text, shows maps of the errors in Jupyter, and is true if `ok`.
 
-    ok          whether it ran some case and failed none
+    verdict     "passed", "failed", or "not run" if it could not be called
+    ok          whether it passed
+    convention  how it was called, in one line
     mistakes    the names of the mistakes found, the most likely first
     warnings    the names of findings that are no failure
     smallest    the smallest failing case, or None
     wrong       for each wrong result, the condition that triggers it, or "" if none does
     untested    the settings that the candidate can't be given
+    not_reached the cases for which there was no time
     angles      for each surrogate, its median angle to the true gradient in degrees
     """
 
@@ -56,11 +60,13 @@ class CheckReport(Report):
     def __init__(self, findings: Findings, candidate: Candidate | None) -> None:
         self._findings, self._candidate = findings, candidate
         summaries = findings.summaries
-        self.ok = findings.ok
+        self.verdict, self.ok, self.convention = findings.verdict, findings.ok, findings.convention
+        self.not_reached = list(findings.not_reached)
+        self._listener: Any = None
         self.mistakes = [finding.name for finding in findings.mistakes]
         self.warnings = [finding.name for finding in findings.warnings]
         self.smallest = _failing_case(findings.smallest, candidate) if findings.smallest else None
-        self.wrong = {result: summary.trigger for result, summary in summaries.items() if summary.wrong}
+        self.wrong = {result: summary.trigger.text for result, summary in summaries.items() if summary.wrong}
         self.untested = list(findings.untested)
         self.angles = {
             result: summary.angles.median for result, summary in summaries.items() if summary.angles
@@ -90,7 +96,7 @@ class CheckReport(Report):
             operands.get("bias"),
             grad_output=operands["grad_output"],
             op=trial.case.op,
-            candidate=self._candidate or recording(trial, self._findings.subject),
+            candidate=recording(trial, self._findings.subject, self._candidate),
             result=result,
             cell=cell or trial.worst_cell(result),
             **trial.case.settings,
@@ -104,16 +110,21 @@ class CheckReport(Report):
             "op": findings.op,
             "dtype": findings.dtype,
             "ok": self.ok,
+            "verdict": self.verdict,
+            "convention": self.convention,
             "cases": findings.cases,
             "mistakes": self.mistakes,
             "warnings": self.warnings,
-            "findings": [_described(finding) for finding in (*findings.mistakes, *findings.warnings)],
+            "findings": [
+                _described(finding, findings) for finding in (*findings.mistakes, *findings.warnings)
+            ],
             "results": {
                 result: {"cases": s.ran, "wrong": s.wrong, "unexplained": s.unexplained}
-                | {"trigger": s.trigger, "location": s.location, "angle": self.angles.get(result)}
+                | {"trigger": s.trigger.text, "location": s.location, "angle": self.angles.get(result)}
                 for result, s in findings.summaries.items()
             },
-            "problems": findings.problems,
+            "problems": findings.obstacle + findings.problems,
+            "not_reached": self.not_reached,
             "untested": self.untested,
             "unsupported": findings.unsupported,
             "notes": findings.notes,
@@ -127,14 +138,15 @@ class CheckReport(Report):
         return page.blocks(self._findings, self.smallest.snippet if self.smallest else "")
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        """Jupyter adds the text and the HTML, which show where widgets don't run."""
+        """HTML and no widget, which would be lost with the kernel. Jupyter adds the text."""
         if not page.pictured(self._findings):
             return {}
-        return load("checking.report.view").live_view(self._repr_html_(), self.explore)
+        self._listener = self._listener or load("checking.report.view").ReportListener(self.explore)
+        return {"text/html": tag("div", Markup(self._repr_html_()), data_report=self._listener.report)}
 
 
-def _described(finding: Finding) -> dict[str, Any]:
-    cause, cure, _ = MISTAKES[finding.name]
+def _described(finding: Finding, findings: Findings) -> dict[str, Any]:
+    cause, cure = advice(finding.name, findings.op, findings.orders)
     return finding._asdict() | {"cause": cause, "cure": cure}
 
 

@@ -3,19 +3,24 @@
 import sys
 import textwrap
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...candidates.candidate import Candidate, function_class
+from ...candidates.axes import permutation, torch_orders
+from ...candidates.calling import MANUAL, Candidate, function_class, name_of
 from ...candidates.cases import DIGITS, SeededCase
+from ...candidates.conventions import Offer
 from ...candidates.layouts import strides_of
 from ...candidates.modules import parameter_names
 from ...candidates.outcomes import FAULTS
+from ...candidates.running import module_for, offer_of, tensors_for
 from ...candidates.trials import TOLERANCES, Trial
 from ...geometry import compact
+from .calls import LETTERS, Verbatim, manual_call, offer_in_words, written
 from .findings import Failure
 
 _MOST_LITERAL_CELLS = 400
@@ -24,18 +29,33 @@ _MOST_LITERAL_CELLS = 400
 def snippet(failure: Failure, candidate: Candidate | None) -> str:
     """Without a candidate, the program compares the numbers that were recorded."""
     trial, result, _ = failure
-    dtype = candidate.dtype if candidate else "float64"
+    dtype = candidate.convention.dtype if candidate else "float64"
     imports = ["import torch", "import torch.nn.functional as F"]
     body = [*_operands(trial, dtype), "", *_expected(trial.case, result), ""]
     if candidate is None:
         body += [f"print({result!r}, 'should be', expected)"]
     else:
-        name, loading = _whereabouts(candidate)
+        stages = (
+            candidate.target if candidate.kind == "pair" else dict.fromkeys(candidate.stages, candidate.given)
+        )
+        homes = {
+            stage: _whereabouts(given, stage if candidate.kind == "pair" else "candidate")
+            for stage, given in stages.items()
+        }
+        names = {stage: name for stage, (name, _) in homes.items()}
+        name = next(iter(names.values()))
+        loading = list(dict.fromkeys(line for _, lines in homes.values() for line in lines))
+        loading = loading if all(lines for _, lines in homes.values()) else []
+        call = (
+            manual_call(candidate, trial, names, result)
+            if candidate.kind in MANUAL
+            else _call(trial, candidate, name, result)
+        )
         if candidate.kind == "rules":
             imports.append("import conv_explorer as ce")
         run = [
             *_handed_over(trial, candidate),
-            *_call(trial, candidate, name, result),
+            *call,
             *_verdict(failure, candidate),
         ]
         if loading:
@@ -45,6 +65,8 @@ def snippet(failure: Failure, candidate: Candidate | None) -> str:
             body += [f"if {name!r} not in globals():  # it can't be imported: define it above"]
             body += [f"    print({result!r}, 'should be', expected)", "else:"]
             body += [textwrap.indent(line, "    ") for line in run]
+    if any("copy.deepcopy" in line for line in body):
+        imports.insert(0, "import copy")
     if any("np." in line for line in body):
         imports.insert(0, "import numpy as np")
     return "\n".join([*imports, "", *body]) + "\n"
@@ -64,7 +86,7 @@ def _operands(trial: Trial, dtype: str) -> list[str]:
             drawn = f"np.resize(rng.permutation({DIGITS}), {values.shape})"
         rounded = "" if dtype == "float64" else f".to(torch.{dtype}).double()"
         lines.append(f"{name} = torch.from_numpy({drawn}){rounded}")
-        if trial.layouts.get(name) == "expanded":
+        if trial.twist.layouts.get(name) == "expanded":
             lines.append(f"{name}.fill_({name}.flatten()[0].item())")
     return lines
 
@@ -74,8 +96,7 @@ def _expected(case: SeededCase, result: str) -> list[str]:
     letters = [name[0].replace("i", "x") for name in names]
     settings, arguments = case.settings, list(letters)
     if mode := settings.pop("padding_mode", None):
-        rows, cols = case.conv.padding
-        arguments[0] = f"F.pad(x, {(*cols, *rows)}, {mode!r})"
+        arguments[0] = f"F.pad(x, {case.conv.torch_call[0]['pad']}, {mode!r})"
         settings.pop("padding", None)
     arguments += [f"{name}={compact(value)!r}" for name, value in settings.items()]
     lines = [f"{', '.join(letters)} = (t.clone().requires_grad_() for t in ({', '.join(names)}))"]
@@ -86,9 +107,9 @@ def _expected(case: SeededCase, result: str) -> list[str]:
     return [*lines, f"(expected,) = torch.autograd.grad({forward}, {leaf}, grad_output)"]
 
 
-def _whereabouts(candidate: Candidate) -> tuple[str, list[str]]:
+def _whereabouts(given: Any, stand_in: str) -> tuple[str, list[str]]:
     """A name for the candidate, and the lines that load it if it lives in a module."""
-    given = function_class(candidate.given) or candidate.given
+    given = function_class(given) or given
     is_definition = hasattr(given, "__name__") and not isinstance(given, partial)
     homes = [getattr(given, "__module__", None) if is_definition else None, *reversed(list(sys.modules))]
     for module in (sys.modules.get(home) for home in homes if home):
@@ -108,90 +129,105 @@ def _whereabouts(candidate: Candidate) -> tuple[str, list[str]]:
         if all(part.isidentifier() for part in parts) and Path(file).stem in (parts[-1], "__init__"):
             return name, [*search, f"from {home} import {name}"]
         return name, ["import runpy", *search, f"{name} = runpy.run_path({file!r})[{name!r}]"]
-    name = candidate.name if is_definition and candidate.name.isidentifier() else "candidate"
-    return name, []
+    return name_of(given) if is_definition and name_of(given).isidentifier() else stand_in, []
+
+
+def _in_own_order(variable: str, name: str, trial: Trial, candidate: Candidate, shape: Any) -> str:
+    """Code for an operand or a result in the candidate's order of axes and in this shape."""
+    if name.endswith("bias"):
+        return variable if len(shape) == 1 else f"{variable}.reshape{tuple(shape)}"
+    order, usual = candidate.convention.orders.of(name), torch_orders(trial.case.op).of(name)
+    if order == usual:
+        return variable
+    return f"{variable}.permute{tuple(permutation(order, usual))}.reshape({tuple(shape)}).contiguous()"
 
 
 def _handed_over(trial: Trial, candidate: Candidate) -> list[str]:
     """Lines that make x, w, b and g: the operands as the candidate gets them."""
-    lines = []
-    place = (
-        f"torch.{candidate.dtype}"
-        if candidate.device == "cpu"
-        else f"{candidate.device!r}, torch.{candidate.dtype}"
-    )
-    for name, letter in {"input": "x", "weight": "w", "bias": "b", "grad_output": "g"}.items():
-        if name not in trial.operands:
-            continue
-        value, shape = f"{name}.to({place}, copy=True)", trial.operands[name].shape
-        if layout := trial.layouts.get(name):
+    lines, convention = [], candidate.convention
+    place = f"{candidate.device!r}, " * (candidate.device != "cpu") + f"torch.{convention.dtype}"
+    learns = len(candidate.results) > 1 and candidate.kind not in MANUAL
+    for name, tensor in tensors_for(candidate, trial.case, trial.operands).items():
+        shape = tuple(tensor.shape)
+        source = _in_own_order(name, name, trial, candidate, shape)
+        value = f"{source}.to({place}, copy=True)"
+        if layout := trial.twist.layouts.get(name):
             buffer = f"{name}.to({place}).new_full(({2 * np.prod(shape)},), 7.0)"
             value = f"{buffer}.as_strided({shape}, {strides_of(shape, layout)})"
-            value += f".fill_({name}.flatten()[0].item())" if layout == "expanded" else f".copy_({name})"
-        if candidate.arrays == "numpy":
+            value += f".fill_({name}.flatten()[0].item())" if layout == "expanded" else f".copy_({source})"
+        if convention.arrays == "numpy":
             value += ".numpy()"
-        elif len(candidate.results) > 1 and name not in ("grad_output", *trial.frozen):
+        elif learns and name not in ("grad_output", *trial.twist.frozen):
             value += ".requires_grad_()"
-        lines.append(f"{letter} = {value}" + (f"  # {layout}" if layout else ""))
+        lines.append(f"{LETTERS[name]} = {value}" + (f"  # {layout}" if layout else ""))
     return lines
 
 
-class _Code(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def _call(trial: Trial, candidate: Candidate, name: str, result: str) -> list[str]:
-    case = trial.case
+    def forward(trial: Trial, words: dict[str, str]) -> str:
+        offer = offer_in_words(candidate, trial, words)
+        if candidate.kind.startswith("module"):
+            return _module_call(trial, candidate, name, offer)
+        arguments = written(candidate, "forward", offer, trial.twist.brief)
+        if candidate.kind == "rules":
+            return f"ce.{trial.case.op}({arguments}, rules={name})"
+        return f"{name}{'.apply' * bool(function_class(candidate.given))}({arguments})"
 
-    def written(leading: list[Any], bias: Any, *more: str) -> str:
-        args, keywords = candidate.arguments(case, bias)
-        return ", ".join([*map(repr, [*leading, *args]), *(f"{k}={v!r}" for k, v in keywords.items()), *more])
-
-    x, w, g = map(_Code, "xwg")
-    bias = _Code("b") if case.bias else None
-    name += ".apply" if function_class(candidate.given) else ""
+    lines = [f"got = {forward(trial, LETTERS)}"]
     if "output" not in candidate.results:
-        leading = [case.input_size, w, g] if result == "grad_input" else [x, case.weight_size, g]
-        return [f"got = {name}({written(leading, None)})"]
-    if candidate.kind == "rules":
-        lines = [f"got = ce.{case.op}({written([x, w], bias, f'rules={name}')})"]
-    elif candidate.kind == "function":
-        lines = [f"got = {name}({written([x, w], bias)})"]
-    else:
-        lines = _module_call(case, candidate, name, written(list(candidate.sizes(case)), case.bias))
+        return lines
     if result == "output":
         return lines + ["got.backward(g)"] * bool(trial.outcome.mutated and len(candidate.results) > 1)
-    if not (trial.wrong or trial.outcome.miscount):  # it fails only in gradcheck, which runs backward again
+    if other := trial.twist.intruder:
+        second = replace(trial, case=other, operands=other.operands())
+        shapes = {n: tuple(t.shape) for n, t in tensors_for(candidate, other, second.operands).items()}
+        drawn = {n: f"torch.randn({shape}).to(x).requires_grad_()" for n, shape in shapes.items()}
+        lines.append(f"{forward(second, drawn)}  # a second forward")
+    outcome = trial.outcome
+    if not (trial.wrong or outcome.miscount or outcome.positions):  # gradcheck alone runs backward again
         lines += ["torch.autograd.grad(got, x, g, retain_graph=True)"]
-    return [*lines, "got.backward(g)", f"got = {result[5].replace('i', 'x')}.grad"]
+    return [*lines, "got.backward(g)", f"got = {LETTERS[result.removeprefix('grad_')]}.grad"]
 
 
-def _module_call(case: SeededCase, candidate: Candidate, name: str, arguments: str) -> list[str]:
-    tensors = {"weight": _Code("w")} | ({"bias": _Code("b")} if case.bias else {})
+def _module_call(trial: Trial, candidate: Candidate, name: str, offer: Offer) -> str:
+    tensors = {role: offer[role] for role in ("weight", "bias") if offer[role]}
     with suppress(*FAULTS):  # a constructor that raises does so in the snippet too
-        module = candidate.module(case)
+        module = module_for(
+            offer_of(candidate, trial.case, tensors_for(candidate, trial.case, trial.operands))
+        )
         names = parameter_names(module)
-        if case.bias and len(shape := tuple(module.get_parameter(names["bias"]).shape)) > 1:
-            tensors["bias"] = _Code(f"b.view{shape}")
+        if trial.case.bias and len(shape := tuple(module.get_parameter(names["bias"]).shape)) > 1:
+            tensors["bias"] = Verbatim(f"{offer['bias']}.view{shape}")
         tensors = {names[role]: code for role, code in tensors.items()}
-    made = f"copy.deepcopy({name})" if candidate.kind == "module" else f"{name}({arguments})"
-    return [
-        *["import copy"] * (candidate.kind == "module"),
-        f"got = torch.func.functional_call({made}.to(x), {tensors}, (x,))",
-    ]
+    made = f"copy.deepcopy({name})"
+    if candidate.kind == "module class":
+        made = f"{name}({written(candidate, 'build', offer, trial.twist.brief)})"
+    return f"torch.func.functional_call({made}.to(x), {tensors}, ({offer['input']},))"
 
 
 def _verdict(failure: Failure, candidate: Candidate) -> list[str]:
     trial, result, _ = failure
     if trial.outcome.mutated:
         name = trial.outcome.mutated[0]
-        letter = name[0].replace("i", "x")
-        return [f"assert torch.equal(torch.as_tensor({letter}).to({name}), {name}), '{name} was changed'"]
+        shape = tensors_for(candidate, trial.case, trial.operands)[name].shape
+        first = _in_own_order(name, name, trial, candidate, shape)
+        return [
+            f"assert torch.equal(torch.as_tensor({LETTERS[name]}).to({name}), {first}), '{name} was changed'"
+        ]
+    lines = ["got = torch.as_tensor(got).to(expected)"]
+    if result != "grad_bias":
+        own = _in_own_order(
+            "expected", result, trial, candidate, Offer(candidate, trial.case, {}).shape(result)
+        )
+        lines += [f"expected = {own}"] * (own != "expected")
+    elif candidate.kind in MANUAL or candidate.convention.bias != "(O,)":
+        spread = trial.outcome.bias_shape
+        lines += [f"got = got.sum_to_size({spread})"] * bool(spread and trial.verdicts[result] == "values")
+        lines.append("got, expected = got.squeeze(), expected.squeeze()")
     if result in trial.surrogate:
-        return ["assert got.shape == expected.shape and torch.as_tensor(got).isfinite().all()"]
+        return [*lines, "assert got.shape == expected.shape and got.isfinite().all()"]
     tolerance = TOLERANCES[trial.precision] * trial.scale(result)
     return [
-        "got = torch.as_tensor(got).to(expected)",
+        *lines,
         f"torch.testing.assert_close(got, expected, rtol=0, atol={tolerance:.1e})",
     ]

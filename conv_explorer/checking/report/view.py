@@ -1,33 +1,34 @@
-"""The report as a widget, below which a wrong cell opens in the explorer."""
+"""The link between a report's HTML and the kernel, through which a wrong cell opens in the explorer."""
 
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import anywidget
-import ipywidgets
 import traitlets
 
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
+class ReportListener(anywidget.AnyWidget):
+    """A widget that is never displayed. `explore(result, cell)` makes the explorer."""
 
-class ReportView(anywidget.AnyWidget):
     _esm = Path(__file__).with_name("view.js").read_text(encoding="utf-8")
-    html = traitlets.Unicode().tag(sync=True)
+    report = traitlets.Unicode().tag(sync=True)
 
+    def __init__(self, explore: Callable[[str, tuple[int, ...]], Any]) -> None:
+        super().__init__(report=uuid.uuid4().hex)
+        self._explore = explore
+        self.explorer: Any = None
+        self.on_msg(self._open)
 
-def live_view(html: str, explore: Callable[[str, tuple[int, ...]], Any]) -> dict[str, Any]:
-    """The entry of a MIME bundle. `explore(result, cell)` makes the explorer."""
-    view = ReportView(html=html)
-    box = ipywidgets.VBox([view])
-    explorers: dict[str, Any] = {}  # each result has its own case
-
-    def open_cell(_: Any, message: dict[str, Any], buffers: Any) -> None:
-        result, cell = message["result"], tuple(message["cell"])
-        if result not in explorers:
-            explorers[result] = explore(result, cell)
-        explorers[result].result, explorers[result].cell = result, cell
-        box.children = (view, explorers[result])
-
-    view.on_msg(open_cell)
-    return {_WIDGET_VIEW: box._repr_mimebundle_()[_WIDGET_VIEW]}
+    def _open(self, _: Any, message: dict[str, Any], buffers: Any) -> None:
+        """Each click gets a new explorer, whatever was done to the last."""
+        if self.explorer is not None:
+            self.explorer.close()
+        try:
+            self.explorer = self._explore(message["result"], tuple(message["cell"]))
+        except (ValueError, RuntimeError) as error:  # a case that is too large to draw
+            self.explorer = None
+            self.send({"error": str(error)})
+        else:
+            self.send({"explorer": self.explorer.model_id})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...output.markup import Markup, tag
 from ...output.report import WIDTH, Cell
-from ..mistakes.catalogue import MISTAKES
+from ..mistakes.catalogue import advice
 from ..mistakes.models import listed
 from .findings import Finding, Findings, Summary
 
@@ -35,6 +35,8 @@ def wrapped(text: str, first: str = "  ", later: str = "    ") -> str:
 
 
 def headline(findings: Findings) -> str:
+    if findings.obstacle:
+        return f"NOT RUN: {findings.subject}, as {findings.op}"
     standard = (
         f"{findings.cases} {'case' if findings.cases == 1 else 'cases'} of {findings.op} in {findings.dtype}"
     )
@@ -50,8 +52,10 @@ def standing(summary: Summary) -> str:
         return f"wrong in {summary.wrong} of {summary.ran} cases, but only because the output is"
     if summary.wrong:
         count = f"all {summary.ran}" if summary.wrong == summary.ran else f"{summary.wrong} of {summary.ran}"
+        condition, hides = summary.trigger
+        exception = "; a single tap or window can hide it" * hides
         return (
-            f"wrong when {summary.trigger} ({count} cases)" if summary.trigger else f"wrong in {count} cases"
+            f"wrong when {condition} ({count} cases{exception})" if condition else f"wrong in {count} cases"
         )
     if summary.hidden:
         reached = f"right in the {summary.ran} cases in which" if summary.ran else "unknown until"
@@ -65,17 +69,25 @@ def standing(summary: Summary) -> str:
 
 
 def sections(findings: Findings) -> list[Callout]:
-    found = [_mistake("wrong", finding) for finding in findings.mistakes]
+    if findings.obstacle:
+        return [Callout("warning", "Why", findings.obstacle)]
+    found = [_mistake("wrong", finding, findings) for finding in findings.mistakes]
     found += _unexplained(findings)
     found += [Callout("wrong", "Failure", [problem]) for problem in findings.problems]
-    found += [_mistake("warning", finding) for finding in findings.warnings]
-    notes = [f"Untested: {listed(findings.untested)}."] if findings.untested else []
+    found += [_mistake("warning", finding, findings) for finding in findings.warnings]
+    notes = [f"Called as: {findings.convention}."] if findings.orders else []
+    notes += [f"Untested: {listed(findings.untested)}."] if findings.untested else []
+    if missed := findings.not_reached:
+        hung = any(finding.name == "hang" for finding in findings.mistakes)
+        why = "after the hang" if hung else "within the time budget, which budget= raises"
+        some = missed[0] if len(missed) == 1 else f"{len(missed)} cases, from [{missed[0]}] to [{missed[-1]}]"
+        notes.append(f"Not reached {why}: {some}.")
     notes += [f"Not supported: {findings.unsupported}."] if findings.unsupported else []
     notes += findings.notes
     return found + [Callout("note", "Notes", notes)] * bool(notes)
 
 
-def _mistake(tone: str, finding: Finding) -> Callout:
+def _mistake(tone: str, finding: Finding, findings: Findings) -> Callout:
     results: dict[str, list[str]] = {}
     for result, detail in finding.details.items():
         results.setdefault(detail, []).append(result)
@@ -86,7 +98,7 @@ def _mistake(tone: str, finding: Finding) -> Callout:
     lines += [f"{finding.evidence}."] if finding.evidence else []
     if finding.alternatives:
         lines.append(f"It would behave the same with {' or '.join(finding.alternatives)}.")
-    cause, cure, _ = MISTAKES[finding.name]
+    cause, cure = advice(finding.name, findings.op, findings.orders)
     return Callout(tone, finding.name + " (a warning)" * (tone == "warning"), [cause, *lines], cure)
 
 

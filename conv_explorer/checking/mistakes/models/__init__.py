@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ....geometry.tables import RANKS
 from ..sums import Misfit, Summation, evaluate
 
 Compute: TypeAlias = Callable[[Summation], np.ndarray]
@@ -18,7 +19,7 @@ Step: TypeAlias = Callable[[Summation, Compute], np.ndarray]
 
 SUMS_OF_PRODUCTS = ("output", "grad_input", "grad_weight")
 # Models nest in this order, from the outside in.
-STAGES = ("result", "roles", "channels", "plane", "operands", "settings", "size")
+STAGES = ("shape", "result", "roles", "channels", "plane", "operands", "settings", "size")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +29,13 @@ class Model:
     detail: str  # what exactly is done, as a sentence without its full stop
     step: Step
     stage: str
-    # Results, primitives, or "operator result": where the mistake can be made.
+    # Results, primitives, or "conv result" and "transposed result": where the mistake can be made.
     places: Collection[str] = SUMS_OF_PRODUCTS
     part: str = ""
     complaint: str = ""  # a pattern for an error that gives this model away, whatever the sizes
     alone: bool = False  # it replaces the whole computation, so that nothing combines with it
+    ranks: Collection[int] = RANKS
+    vague: bool = False  # many faults raise where it does, so errors alone don't name it
 
 
 def predict(models: Sequence[Model], s: Summation) -> np.ndarray:
@@ -42,7 +45,7 @@ def predict(models: Sequence[Model], s: Summation) -> np.ndarray:
         compute = partial(_around, model.step, compute)
     try:
         return compute(s)
-    except ValueError:  # a reshape, after an outer mistake has changed the sizes
+    except (ValueError, IndexError):  # a reshape, after an outer mistake has changed the sizes
         raise Misfit from None
 
 
@@ -64,6 +67,10 @@ def rearranging(side: str, move: Callable[[np.ndarray, Summation], np.ndarray]) 
         return changing(lambda s: {side: move(getattr(s, side), s)})(s, inner)
 
     return step
+
+
+def spatial(array: np.ndarray) -> tuple[int, ...]:
+    return tuple(range(2, array.ndim))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -7,12 +7,32 @@ import numpy as np
 
 from ....geometry import Shape
 from ..sums import Summation
-from . import Compute, Model, Step, rearranging
+from . import Compute, Model, Step, changing, rearranging, spatial
 
-_turned = rearranging("w", lambda w, s: w[..., ::-1, ::-1])
+_turned = rearranging("w", lambda w, s: np.flip(w, spatial(w)))
 
 KERNEL_FLIP = [Model("The kernel is applied turned by 180 degrees", _turned, "plane", ["gather", "scatter"])]
-WEIGHT_GRAD_FLIPPED = [Model("Both kernel axes run backwards", _turned, "plane", ["correlate"])]
+WEIGHT_GRAD_FLIPPED = [Model("The kernel's axes run backwards", _turned, "plane", ["correlate"])]
+
+# Where it was meant to turn the kernel, the kernel is left unturned too.
+_TURNS = {
+    "": np.s_[:0],
+    ", and the kernel is not turned": np.s_[:],
+    ", and only one kernel axis is turned": np.s_[-1:],
+}
+FLIPPED_CHANNELS = [
+    Model(
+        f"The weight's {what} backwards{text}",
+        rearranging("w", partial(lambda axes, rest, w, s: np.flip(w, axes + spatial(w)[rest]), axes, rest)),
+        "channels",
+    )
+    for axes, what in {
+        (0, 1): "two channel axes run",
+        (1,): "second axis runs",
+        (0,): "first axis runs",
+    }.items()
+    for text, rest in _TURNS.items()
+]
 
 
 def _transposed(side: str, s: Summation, inner: Compute) -> np.ndarray:
@@ -36,7 +56,7 @@ def _folded_crosswise(s: Summation, inner: Compute) -> np.ndarray:
 
 
 def _crosswise(shape: Shape) -> Shape:
-    return shape[:2] + shape[:1:-1]
+    return shape[:-2] + shape[:-3:-1]
 
 
 def _transpositions(side: str) -> dict[str, Step]:
@@ -51,19 +71,29 @@ def _transpositions(side: str) -> dict[str, Step]:
 
 PLANES_TRANSPOSED = [
     *(
-        Model(f"{what} {how}", step, "plane", part=side)
+        Model(f"{what} {how}", step, "plane", part=side, ranks=(2, 3), vague=True)
         for side, what in {"w": "The kernel", "x": "The large plane", "y": "The plane of windows"}.items()
         for how, step in _transpositions(side).items()
     ),
-    Model("The windows are folded into (width, height)", _folded_crosswise, "plane", ["scatter"], "x"),
+    Model(
+        "The windows are folded into (width, height)",
+        _folded_crosswise,
+        "plane",
+        ["scatter"],
+        "x",
+        ranks=[2],
+        vague=True,
+    ),
 ]
 
 
 def _reshuffled(source: tuple[int, ...], target: tuple[int, ...], w: np.ndarray, s: Summation) -> np.ndarray:
     """`w` laid out with (group, m, c) in one order, and read back as if they were in another."""
     blocks = w.reshape(s.groups, -1, *w.shape[1:])
-    stored = blocks.transpose(*source, 3, 4).reshape(*(blocks.shape[axis] for axis in target), *w.shape[2:])
-    return stored.transpose(*np.argsort(target), 3, 4).reshape(w.shape)
+    stored = blocks.transpose(*source, *range(3, blocks.ndim)).reshape(
+        *(blocks.shape[axis] for axis in target), *w.shape[2:]
+    )
+    return stored.transpose(*np.argsort(target), *range(3, blocks.ndim)).reshape(w.shape)
 
 
 def _reshuffles(detail: str, swapping: bool) -> list[Model]:
@@ -86,6 +116,43 @@ CHANNELS_SWAPPED = [
     Model(_TRANSPOSED, rearranging("w", lambda w, s: w.swapaxes(0, 1)), "channels"),
     *_reshuffles(
         "The weight's first two axes are reshaped where they must be transposed, or the reverse", True
+    ),
+]
+
+
+def _as_if_last(y: np.ndarray, s: Summation) -> np.ndarray:
+    """The channels are last in memory, and a reshape stands in for moving them: there, or back."""
+    if s.filled == "y":
+        return np.moveaxis(y, 1, -1).reshape(y.shape)
+    return np.moveaxis(y.reshape(len(y), *y.shape[2:], -1), -1, 1)
+
+
+def _as_if_first(y: np.ndarray, s: Summation) -> np.ndarray:
+    if s.filled == "y":
+        return y.swapaxes(0, 1).reshape(y.shape)
+    return y.reshape(y.shape[1], len(y), *y.shape[2:]).swapaxes(0, 1)
+
+
+RESHAPE_FOR_TRANSPOSE = [
+    Model(
+        "The windows are reshaped into a matrix while their taps are still the last axes",
+        changing(lambda s: {"scrambled": True}),
+        "operands",
+        ["gather", "correlate"],
+        part="windows",
+        vague=True,
+    ),
+    *(
+        Model(
+            f"A reshape stands between (samples, channels, cells) and {order}",
+            rearranging("y", move),
+            "result",
+            vague=True,
+        )
+        for order, move in {
+            "(samples, cells, channels)": _as_if_last,
+            "(channels, samples, cells)": _as_if_first,
+        }.items()
     ),
 ]
 

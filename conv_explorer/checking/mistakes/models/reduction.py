@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from ....candidates.backward import sums_down_to
-from ..sums import Misfit, Summation
-from . import Compute, Model, changing, rearranging
+from ....geometry.tables import RANKS
+from ..sums import Misfit, Summation, but_channels
+from . import Compute, Model, changing, rearranging, spatial
 from .settings import subsets
 
 GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
 
 
 def _summed_over(axes: tuple[int, ...], s: Summation, inner: Compute) -> np.ndarray:
-    total = s.y.sum(axes, keepdims=len(s.seen) == 4)
+    total = s.y.sum(axes, keepdims=len(s.seen) == s.y.ndim)
     if s.strict and not sums_down_to(total.shape, s.shape):
         raise Misfit
-    if total.squeeze().shape == tuple(size for size in s.seen if size > 1):
+    is_squeezed = axes == but_channels(s.y) and not s.seen  # which is a mistake of its own
+    if not is_squeezed and total.squeeze().shape == tuple(size for size in s.seen if size > 1):
         return total.reshape(s.seen)
     if sums_down_to(total.shape, s.shape):  # as autograd does with it
         return total.reshape(-1, s.shape[0]).sum(0)
@@ -29,12 +31,14 @@ def _summed_over(axes: tuple[int, ...], s: Summation, inner: Compute) -> np.ndar
 BIAS_AXES = [
     Model(
         f"grad_output is summed over {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
-        + (", which are kept with size 1" if axes == (0, 2, 3) else ""),
+        + (", which are kept with size 1" if axes == (0, *range(2, rank + 2)) else ""),
         partial(_summed_over, axes),
         "size",
         ["grad_bias"],
+        ranks=[rank],
     )
-    for axes in subsets(range(4))
+    for rank in RANKS
+    for axes in subsets(range(rank + 2))
 ] + [
     Model(
         f"grad_output is reshaped to {shape} without moving its channel axis there",
@@ -109,22 +113,30 @@ OVERWRITE = [
     ),
     # Loops over an input that was padded first: the last window counts even where it holds zeros.
     Model(
-        _ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[-1, :, -1, -1], y)), "operands", ["correlate"]
+        _ONE_TERM,
+        rearranging("y", lambda y, s: _only((-1, slice(None), *[-1] * s.rank), y)),
+        "operands",
+        ["correlate"],
     ),
-    Model(_ONE_TERM, rearranging("y", lambda y, s: _only(np.s_[:, :, -1, -1], y)), "operands", ["correlate"]),
+    Model(
+        _ONE_TERM,
+        rearranging("y", lambda y, s: _only((slice(None), slice(None), *[-1] * s.rank), y)),
+        "operands",
+        ["correlate"],
+    ),
 ]
 
 _STAND_INS: dict[str, Callable[[np.ndarray], Any]] = {
     "ones": np.ones_like,
     "its mean": np.mean,
-    "its first cell": lambda g: g[0, 0, 0, 0],
-    "its mean per channel": lambda g: g.mean((0, 2, 3), keepdims=True),
-    "its mean per plane": lambda g: g.mean((2, 3), keepdims=True),
+    "its first cell": lambda g: g.flat[0],
+    "its mean per channel": lambda g: g.mean(but_channels(g), keepdims=True),
+    "its mean per plane": lambda g: g.mean(spatial(g), keepdims=True),
 }
 # The side that grad_output takes, and where.
 _GRAD_OUTPUT = {
-    "y": ["conv2d grad_input", "conv2d grad_weight", "grad_bias"],
-    "x": ["conv_transpose2d grad_input", "conv_transpose2d grad_weight"],
+    "y": ["conv grad_input", "conv grad_weight", "grad_bias"],
+    "x": ["transposed grad_input", "transposed grad_weight"],
 }
 
 
@@ -136,6 +148,31 @@ GRAD_OUTPUT_IGNORED = [
     Model(f"grad_output is replaced by {what}", rearranging(side, partial(_replaced, what)), "result", places)
     for side, places in _GRAD_OUTPUT.items()
     for what in _STAND_INS
+]
+
+
+def _padded_too(whole: bool, s: Summation, inner: Compute) -> np.ndarray:
+    padded = np.pad(s.y, [(0, 0), (0, 0), *zip(s.padding, s.after, strict=True)])
+    if not whole:
+        return inner(s._replace(y=padded[*map(slice, s.y.shape)]))
+    return inner(s._replace(y=padded, natural=s.seen != s.shape or s.strict))
+
+
+GRAD_OUTPUT_PADDED = [
+    Model(detail, partial(_padded_too, whole), "operands", _GRAD_OUTPUT["y"], vague=True)
+    for whole, detail in {
+        False: "grad_output is padded, and read at the positions of the unpadded one",
+        True: "grad_output is padded, and its zeros count as windows",
+    }.items()
+]
+
+UPDATED_TOO_EARLY = [
+    Model(
+        "It is computed with the weight after the update",
+        changing(lambda s: {} if s.step is None else {"w": s.w - s.step}),
+        "result",
+        ["grad_input"],
+    )
 ]
 
 

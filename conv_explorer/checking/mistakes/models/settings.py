@@ -10,12 +10,9 @@ import numpy as np
 from ..sums import Misfit, Summation
 from . import Compute, Model, changing, listed
 
-_UNSET: dict[str, dict[str, Any]] = {
-    "stride": {"stride": (1, 1)},
-    "padding": {"padding": (0, 0), "after": (0, 0)},
-    "dilation": {"dilation": (1, 1)},
-    "groups": {"groups": 1},
-}
+# The fields of a `Summation` that hold each setting, and their value without it.
+_UNSET = {"stride": {"stride": 1}, "padding": {"padding": 0, "after": 0}, "dilation": {"dilation": 1}}
+_UNSET["groups"] = {"groups": 1}
 
 
 def subsets(names: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
@@ -25,7 +22,8 @@ def subsets(names: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
 
 
 def _dropped(names: Sequence[str], s: Summation, inner: Compute) -> np.ndarray:
-    unset = s._replace(**{field: value for name in names for field, value in _UNSET[name].items()})
+    fields: dict[str, Any] = {field: (n,) * s.rank for name in names for field, n in _UNSET[name].items()}
+    unset = s._replace(**fields | {"groups": 1 if "groups" in names else s.groups})
     if unset.groups == s.groups or s.seen[:2] != s.shape[:2]:
         return inner(unset)
     if s.strict:
@@ -43,17 +41,21 @@ SETTINGS_DROPPED = [
 ]
 
 
+def _none(s: Summation) -> tuple[int, ...]:
+    return (0,) * s.rank
+
+
 def _filled_with_zeros(s: Summation, inner: Compute) -> np.ndarray:
-    short = inner(s._replace(extra=(0, 0), natural=True, strict=False))
+    short = inner(s._replace(extra=_none(s), natural=True, strict=False))
     result = np.zeros((*short.shape[:2], *s.shape[2:]))
-    result[..., : short.shape[2], : short.shape[3]] = short[..., : s.shape[2], : s.shape[3]]
+    result[*map(slice, short.shape)] = short[*map(slice, result.shape)]
     return result
 
 
 OUTPUT_PADDING_MISSING = [
     Model(
         "The last rows and columns are missing",
-        changing(lambda s: {"extra": (0, 0), "natural": True}),
+        changing(lambda s: {"extra": _none(s), "natural": True}),
         "size",
         ["scatter"],
     ),
@@ -84,38 +86,40 @@ def _exchanged(names: Sequence[str], s: Summation) -> dict[str, Any]:
 
 SETTINGS_EXCHANGED = [
     Model(
-        f"The two entries of {listed(names)} are exchanged",
+        f"The entries of {listed(names)} are exchanged",
         changing(partial(_exchanged, names)),
         "settings",
         part="settings",
+        ranks=(2, 3),
     )
     for names in subsets(["stride", "padding", "dilation"])
 ] + [
     Model(
-        "The two entries of output_padding are exchanged",
+        "The entries of output_padding are exchanged",
         changing(lambda s: _exchanged(["output_padding"], s) | {"natural": True}),
         "size",
         ["scatter"],
         part="output_padding",
+        ranks=(2, 3),
     )
 ]
 
 
-def _total(s: Summation) -> tuple[int, int]:
-    return s.padding[0] + s.after[0], s.padding[1] + s.after[1]
+def _total(s: Summation) -> tuple[int, ...]:
+    return tuple(map(sum, zip(s.padding, s.after, strict=True)))
 
 
 PADDING_SEMANTICS = [
-    Model(detail, changing(change), "settings")
+    Model(detail, changing(change), "settings", vague=True)
     for detail, change in {
-        "All the padding lies below and to the right": lambda s: {"padding": (0, 0), "after": _total(s)},
-        "All the padding lies above and to the left": lambda s: {"padding": _total(s), "after": (0, 0)},
+        "All the padding lies below and to the right": lambda s: {"padding": _none(s), "after": _total(s)},
+        "All the padding lies above and to the left": lambda s: {"padding": _total(s), "after": _none(s)},
         'The odd cell of padding="same" lies above and to the left': lambda s: {
             "padding": s.after,
             "after": s.padding,
         },
-        "There is padding only above and to the left": lambda s: {"after": (0, 0)},
-        "There is padding only below and to the right": lambda s: {"padding": (0, 0)},
+        "There is padding only above and to the left": lambda s: {"after": _none(s)},
+        "There is padding only below and to the right": lambda s: {"padding": _none(s)},
     }.items()
 ] + [
     Model(
@@ -123,14 +127,15 @@ PADDING_SEMANTICS = [
         changing(lambda s: {"border": None}),
         "settings",
         part="mode",
+        vague=True,
     )
 ]
 
 
 def _misordered(passed: Sequence[str], s: Summation, inner: Compute) -> np.ndarray:
-    values = {"output_padding": s.extra, "groups": (s.groups, s.groups), "dilation": s.dilation}
-    extra, groups, dilation = [values[name] for name in passed] + [(1, 1)] * (3 - len(passed))
-    too_large = any(extra[a] >= max(s.stride[a], dilation[a]) for a in (0, 1))
+    values = {"output_padding": s.extra, "groups": (s.groups,) * s.rank, "dilation": s.dilation}
+    extra, groups, dilation = [values[name] for name in passed] + [(1,) * s.rank] * (3 - len(passed))
+    too_large = any(extra[a] >= max(s.stride[a], dilation[a]) for a in range(s.rank))
     if min(*dilation, groups[0]) < 1 or (s.strict and too_large):
         raise Misfit("output_padding" if too_large else "")
     return inner(s._replace(extra=extra, groups=groups[0], dilation=dilation, natural=True))
@@ -142,7 +147,7 @@ ARGUMENT_ORDER = [
         partial(_misordered, passed),
         "size",
         ["scatter"],
-        complaint=r"conv_transpose2d.*'groups'.* must be int" if passed[1:2] == ("dilation",) else "",
+        complaint=r"conv_transpose\dd.*'groups'.* must be int" if passed[1:2] == ("dilation",) else "",
     )
     for passed in [
         ("dilation", "groups"),

@@ -8,7 +8,7 @@ import numpy as np
 from ..sums import Misfit, Summation, windows_of
 from . import Compute, Model
 
-_PLACES = ["conv_transpose2d grad_weight"]
+_PLACES = ["transposed grad_weight"]
 
 
 def _roles_exchanged(transposing: bool, s: Summation, inner: Compute) -> np.ndarray:
@@ -42,8 +42,9 @@ def _inner_call(
     if len(x) != len(y):
         raise Misfit("channels")
     x, y = (side.reshape(len(side), s.groups, -1, *side.shape[2:]) for side in (x, y))
-    rows, cols = (_landings(steps, crop, s, a) for a in (0, 1))
-    result = np.einsum("ngchwop,ngmop->gmchw", windows_of(x, rows, cols), y)
+    windows = windows_of(x, [_landings(steps, crop, s, a) for a in range(s.rank)])
+    taps = windows.shape[: 3 + s.rank]
+    result = np.einsum("ngc...o,ngmo->gmc...", windows.reshape(*taps, -1), y.reshape(*y.shape[:3], -1))
     result = result.reshape(-1, *result.shape[2:])
     return result.swapaxes(0, 1) if transposing else result
 
@@ -52,7 +53,7 @@ def _landings(steps: tuple[str, ...], crop: str, s: Summation, a: int) -> np.nda
     """For one axis: the position of x whose product with a position of y lands on a tap, or -1."""
     x_step, y_step = ({"stride": s.stride[a], "dilation": s.dilation[a], "1": 1}[step] for step in steps)
     x_size, y_size = s.x.shape[2 + a], s.y.shape[2 + a]
-    size = s.seen[2 + a] if len(s.seen) == 4 else s.shape[2 + a]
+    size = s.seen[2 + a] if len(s.seen) == len(s.shape) else s.shape[2 + a]
     spare = x_step * (x_size - 1) + y_step * (y_size - 1) + 1 - size
     start = {"start": 0, "padding": s.padding[a], "middle": spare // 2, "end": spare}[crop]
     if s.strict and not 0 <= start <= spare:
@@ -67,7 +68,7 @@ TRANSPOSED_INNER_CALL = [
         partial(_inner_call, steps, crop, crossed, transposing),
         "roles",
         _PLACES,
-        complaint=r"transposed=1|output padding must be smaller|conv_transpose2d\(\)",
+        complaint=r"transposed=1|output padding must be smaller|conv_transpose\dd\(\)",
         alone=True,
     )
     for steps in product(("dilation", "stride", "1"), repeat=2)

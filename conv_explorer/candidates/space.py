@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...candidates.cases import DEFAULTS, SeededCase, parse_choice
-from ...geometry import Convolution, Pair, choice
-from ...geometry.sizes import ceil_div
-from ...limits import OversizedError, require_at_most
+from ..geometry import Convolution, Shape, ceil_div, choice
+from ..geometry.tables import is_transposed, rank_of
+from ..limits import OversizedError, require_at_most
+from .cases import SETTINGS, SeededCase, parse_choice
+from .conventions import SAME
 from .sketches import DESIGNED, LEAST_TELLING, WIDEST_PADDING, Sketch, random_sketch
 
 SIZES = ("input_size", "weight_size", "batch", "in_channels", "out_channels", "kernel_size")
-NARROWABLE = (*DEFAULTS, "bias", *SIZES)
+NARROWABLE = (*SETTINGS, "bias", *SIZES)
 
 # A sweep keeps each of its cases with two sets of results, in float64.
 LARGEST_OPERAND = 2**24
@@ -34,11 +35,17 @@ _LONGEST_WALK = 512  # cells along an axis: under a wide stride, a case has fewe
 
 @dataclass(frozen=True)
 class Space:
-    """An operator, the values allowed for some of `NARROWABLE`, and the pairs that must be square."""
+    """An operator, and the values allowed for some of `NARROWABLE` and for the input's "plane"."""
 
     op: str
     choices: Mapping[str, list[Any]]
-    square: frozenset[str] = frozenset()
+    square: frozenset[str] = frozenset()  # what must be the same along all axes
+    same: str = ""  # a key of `SAME`: the only padding there is, besides none
+    always_same: bool = False
+
+    @property
+    def rank(self) -> int:
+        return rank_of(self.op)
 
     def require_room(self) -> None:
         """Refuse a choice that only cases with one tap or one window could hold: they would prove nothing."""
@@ -50,7 +57,7 @@ class Space:
 
     def sweep(self, count: int, rng: random.Random) -> list[SeededCase]:
         """The designed cases, then random ones: `count` in all, or fewer where `choices` leave fewer."""
-        drawn = [random_sketch(rng) for _ in range(4 * count)]
+        drawn = [random_sketch(rng, self.rank) for _ in range(4 * count)]
         distinct = {replace(case, seed=0): case for case in self.cases([*DESIGNED, *drawn], rng)}
         if not distinct:
             raise ValueError(f"the settings allow no valid call of {self.op}: {self._objection(rng)}")
@@ -68,18 +75,18 @@ class Space:
     def cases(self, sketches: Iterable[Sketch], rng: random.Random) -> Iterator[SeededCase]:
         """The allowed case nearest to each sketch that has one."""
         for sketch in sketches:
+            sketch = sketch.at_rank(self.rank)
             for attempt in range(_ATTEMPTS):
                 try:
                     yield self._case(sketch, rng)
                     break
                 except (RuntimeError, OversizedError):
                     # Most misfits are too much padding for the size, or groups that don't divide.
-                    rows, cols = sketch.windows
-                    sketch = sketch._replace(
-                        windows=(rows + 1, cols + 1), groups=1 if attempt else sketch.groups
-                    )
+                    windows = tuple(count + 1 for count in sketch.windows)
+                    sketch = sketch._replace(windows=windows, groups=1 if attempt else sketch.groups)
                     if attempt > _ATTEMPTS // 2:
                         sketch = sketch._replace(kernel_size=(1, 1), dilation=(1, 1), padding=(0, 0))
+                        sketch = sketch.at_rank(self.rank)
 
     def _objection(self, rng: random.Random) -> str:
         try:
@@ -90,15 +97,15 @@ class Space:
     def _case(self, sketch: Sketch, rng: random.Random) -> SeededCase:
         def pick(name: str, wish: Any) -> Any:
             if name in self.square and isinstance(wish, tuple):
-                wish = (wish[0], wish[0])
+                wish = wish[:1] * len(wish)
             allowed = self.choices.get(name, [wish])
             return wish if wish in allowed else rng.choice(allowed)
 
-        transposed = self.op == "conv_transpose2d"
+        transposed, sketch = is_transposed(self.op), sketch.at_rank(self.rank)
         padding, dilation = pick("padding", sketch.padding), pick("dilation", sketch.dilation)
-        stride = pick("stride", (1, 1) if padding == "same" else sketch.stride)
+        stride = pick("stride", (1,) * self.rank if padding == "same" else sketch.stride)
         input_size, weight_size = pick("input_size", None), pick("weight_size", None)
-        inputs = input_size[-3] if input_size else pick("in_channels", None)
+        inputs = input_size[1] if input_size else pick("in_channels", None)
         outputs = pick("out_channels", None)
         known = outputs if transposed else inputs  # the count that the weight holds per group
         groups = pick("groups", max(known // weight_size[1], 1) if weight_size and known else sketch.groups)
@@ -107,18 +114,20 @@ class Space:
             whole, grouped = sides if transposed else sides[::-1]
             weight_size = (whole, grouped // groups, *pick("kernel_size", sketch.kernel_size))
         limits = [max(pair) for pair in zip(stride, dilation, strict=True)] if transposed else stride
-        extra: Pair = (sketch.extra[0] % limits[0], sketch.extra[1] % limits[1])
+        extra = tuple(cells % limit for cells, limit in zip(sketch.extra, limits, strict=True))
+        spans = [d * (k - 1) + 1 for d, k in zip(dilation, weight_size[2:], strict=True)]
+        is_same = self.always_same or bool(self.same and "padding" not in self.choices and any(padding))
         mode, is_fixed = pick("padding_mode", sketch.padding_mode), bool(input_size)
         if not is_fixed:
             plane = list(sketch.windows)
             for a in range(len(plane)) if padding != "same" else ():
-                span = dilation[a] * (weight_size[2 + a] - 1) + 1 + extra[a]
-                plane[a] = _side(
-                    transposed, plane[a], span, stride[a], 0 if padding == "valid" else padding[a], mode
-                )
+                span, pad = (1, 0) if is_same else (spans[a], 0 if padding == "valid" else padding[a])
+                plane[a] = _side(transposed, plane[a], span + extra[a], stride[a], pad, mode)
             channels = inputs or (weight_size[0] if transposed else weight_size[1] * groups)
-            input_size = (pick("batch", sketch.batch), channels, *plane)
-        output_padding = pick("output_padding", extra) if transposed else (0, 0)
+            input_size = (pick("batch", sketch.batch), channels, *pick("plane", tuple(plane)))
+        if is_same:
+            padding = self._same(input_size[2:], spans, stride)
+        output_padding = pick("output_padding", extra) if transposed else 0
         rest = (groups, mode, pick("bias", sketch.bias))
         case = SeededCase(self.op, input_size, weight_size, stride, padding, output_padding, dilation, *rest)
         if outputs not in (None, case.conv.output_shape[1]):
@@ -133,6 +142,16 @@ class Space:
             require_at_most(LARGEST_OPERAND, math.prod(size), what, "choose smaller sizes")
         require_affordable(case.conv)
         return replace(case, seed=rng.getrandbits(32))
+
+    def _same(self, plane: Shape, spans: list[int], stride: Shape) -> Any:
+        """What "same" comes to. Where it has no meaning, a candidate that has the choice gets no padding."""
+        cells = tuple(map(SAME[self.same], plane, spans, stride))
+        is_torchs = self.same == next(iter(SAME))
+        if None not in cells and not (is_torchs and is_transposed(self.op)):
+            return "same" if is_torchs else cells
+        if self.always_same:
+            raise RuntimeError(f'its padding, "same" {self.same}, has no meaning at stride={stride}')
+        return 0
 
 
 def require_affordable(conv: Convolution, slack: int = 1) -> None:
@@ -173,7 +192,9 @@ def parse_choices(op: str, settings: Mapping[str, Any] | None) -> dict[str, list
     if not isinstance(settings, Mapping | None):
         raise TypeError(f"settings must be a dict, but got {type(settings).__name__}")
     transposed_only, forward_only = ("output_padding",), ("padding_mode",)
-    valid = [name for name in NARROWABLE if name not in (transposed_only if op == "conv2d" else forward_only)]
+    valid = [
+        name for name in NARROWABLE if name not in (forward_only if is_transposed(op) else transposed_only)
+    ]
     choices = {}
     for name, given in (settings or {}).items():
         choice(f"each key of settings for {op}", name, valid)

@@ -5,10 +5,11 @@ that is the point of the case. Cases are tiny, because candidates are often plai
 """
 
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...candidates.cases import SeededCase
-from ...geometry import Pair
+from ..geometry import Shape
+from ..geometry.tables import is_transposed
+from .cases import SeededCase
 
 
 class Sketch(NamedTuple):
@@ -18,34 +19,36 @@ class Sketch(NamedTuple):
     inputs: int = 2  # channels per group
     outputs: int = 3
     groups: int = 1
-    kernel_size: Pair = (3, 2)
-    windows: Pair = (3, 4)
-    stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
-    dilation: Pair = (1, 1)
-    extra: Pair = (0, 0)  # past the last window: left over by conv2d, or output_padding
+    kernel_size: Shape = (3, 2)
+    windows: Shape = (3, 4)
+    stride: Shape = (1, 1)
+    padding: Shape | str = (0, 0)
+    dilation: Shape = (1, 1)
+    extra: Shape = (0, 0)  # past the last window: left over by a convolution, or output_padding
     bias: bool = True
     padding_mode: str = "zeros"
 
+    def at_rank(self, rank: int) -> "Sketch":
+        """Sketches are written for two axes. One axis gets the larger entry, and a depth the height's."""
+        pairs = {name: v for name, v in self._asdict().items() if isinstance(v, tuple) and len(v) != rank}
+        fitted: dict[str, Any] = {name: (max(v),) if rank == 1 else (v[0], *v) for name, v in pairs.items()}
+        if rank == 3 and "windows" in pairs and self.windows[0] > max(self.windows[1], 8):
+            fitted["windows"] = (2, *self.windows)
+        return self._replace(**fitted)
+
 
 def sketch_of(case: SeededCase) -> Sketch:
-    conv, groups = case.conv, case.groups
+    conv, groups, axes = case.conv, case.groups, case.conv.geometry.axes
     extra = case.output_padding
-    if case.op == "conv2d":
-        rows, cols = (
-            (size + sum(pads) - axis.dilation * (axis.kernel - 1) - 1) % axis.stride
-            for size, pads, axis in zip(conv.input_shape[2:], conv.padding, conv.geometry.axes, strict=True)
+    if not is_transposed(case.op):
+        extra = tuple(
+            (size - axis.dilation * (axis.kernel - 1) - 1) % axis.stride
+            for size, axis in zip(conv.padded_plane, axes, strict=True)
         )
-        extra = (rows, cols)
-    batch, inputs, outputs = (
-        conv.input_shape[0],
-        conv.input_shape[1] // groups,
-        conv.output_shape[1] // groups,
-    )
-    kernel_size = (conv.geometry.rows.kernel, conv.geometry.cols.kernel)
-    windows = (conv.geometry.rows.y_size, conv.geometry.cols.y_size)
+    batch, inputs, outputs, kernel_size = case.sizes.values()
+    windows = tuple(axis.y_size for axis in axes)
     settings = (case.stride, case.padding, case.dilation, extra, case.bias, case.padding_mode)
-    return Sketch(batch, inputs, outputs, groups, kernel_size, windows, *settings)
+    return Sketch(batch, inputs // groups, outputs // groups, groups, kernel_size, windows, *settings)
 
 
 _COMMON = Sketch(kernel_size=(3, 3), padding=(1, 1))
@@ -54,18 +57,14 @@ _LONE = Sketch(batch=1, inputs=1, outputs=1, bias=False)
 LEAST_TELLING = _LONE._replace(kernel_size=(2, 2), windows=(2, 2))
 WIDEST_PADDING = 2  # of any sketch
 
-# Everyday layers. They show how a candidate wants to be called, before anything odd is asked of it.
-EVERYDAY = [
+DESIGNED = [
+    # Everyday layers.
     Sketch(kernel_size=(3, 3), windows=(3, 3)),
     _COMMON._replace(outputs=2, bias=False),
     _COMMON._replace(stride=(2, 2), windows=(2, 3)),
     _COMMON._replace(dilation=(2, 2), padding=(2, 2), batch=1),
     Sketch(kernel_size=(2, 2), stride=(2, 2), extra=(1, 1), groups=2, outputs=2, windows=(2, 2)),
     Sketch(kernel_size=(1, 1)),
-]
-
-DESIGNED = [
-    *EVERYDAY,
     # One thing at a time, so that two mistakes can be told apart.
     Sketch(),
     Sketch(stride=(2, 2)),
@@ -119,14 +118,16 @@ SAME_PADDING = [
 PADDED = [_COMMON._replace(batch=1), Sketch(padding=(2, 1), stride=(1, 2), windows=(5, 3), outputs=1)]
 
 
-def random_sketch(rng: random.Random, roomy: bool = False) -> Sketch:
+def random_sketch(rng: random.Random, rank: int, roomy: bool = False) -> Sketch:
     """`roomy` leaves no axis with a single tap or window, and allows strides that swallow a wrong size."""
 
-    def per_axis(plain: int, *others: int) -> Pair:
+    def per_axis(plain: int, *others: int) -> Shape:
         if rng.random() < 0.4:
-            return (plain, plain)
+            return (plain,) * rank
         first = rng.choice(others)
-        return (first, first) if rng.random() < 0.4 else (first, rng.choice((plain, *others)))
+        if rng.random() < 0.4:
+            return (first,) * rank
+        return (first, *(rng.choice((plain, *others)) for _ in range(rank - 1)))
 
     least = 2 if roomy else 1
     inputs = rng.randint(1, 3)
@@ -136,10 +137,10 @@ def random_sketch(rng: random.Random, roomy: bool = False) -> Sketch:
         outputs=rng.choice((1, 2, 3, inputs)),
         groups=rng.choice((1, 1, 1, 2, 3)),
         kernel_size=per_axis(3, least, 2, 4),
-        windows=(rng.randint(least, 3), rng.randint(least, 4)),
+        windows=tuple(rng.randint(least, most) for most in (3, 3, 4)[-rank:]),
         stride=per_axis(1, 2, 2, 3, *(4, 5) * roomy),
         padding=per_axis(0, 1, 1, 2),
         dilation=per_axis(1, 2, 2, 3),
-        extra=(rng.randrange(6), rng.randrange(6)),
+        extra=tuple(rng.randrange(6) for _ in range(rank)),
         bias=rng.random() < 0.6,
     )

@@ -1,0 +1,155 @@
+"""`check` takes code as its author wrote it, and says so when it can't."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.grad import conv2d_input
+
+import conv_explorer as ce
+from conv_explorer.candidates.single import candidate_results
+
+from . import calls, courses
+
+
+def text_of(report):
+    return " ".join(str(report).split())
+
+
+def channels_last(x, w, b, stride):
+    return F.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), b, stride).permute(0, 2, 3, 1)
+
+
+RIGHT = {
+    "a pair": (courses.pair(), ["dict of stride and pad", "NumPy", "requires a bias"]),
+    "NHWC": (courses.nhwc_pair(), ["input NHWC, weight HWIO", "only square kernels"]),
+    "a backward alone": (courses.backward_alone, ["NHWC", '"same" pads ceil(']),
+    "one image": ((courses.one_image, courses.one_image_backward), ["input CHW", "padding=1 built in"]),
+    "given arrays": (courses.WithArrays, ["grad_weight in layer.dW", "grad_bias in layer.db"]),
+    "given sizes": (courses.WithSizes, ["num_channels=in_channels", "grad_bias in returned['b']"]),
+    "an instance": (courses.WithSizes(3, 2, 4, 2, 1), ["weight_size=(3, 4, 2, 2)"]),
+    "stepping": (courses.Stepping, ["grad_bias from the update of layer.biases", "one sample at a time"]),
+    "grey": (courses.Grey, ["input HW, weight OHW, output HWC", "kernel_size=3", "and grad_input."]),
+    "tensors": (courses.OnTensors, ["torch tensors", "from the update"]),
+    "a tuple of settings": (courses.Packed, ["tuple of padding and stride"]),
+    "autograd in NHWC": (channels_last, ["input NHWC, weight HWIO", "gradgradcheck"]),
+    "a stride built in": (lambda x, w, b: F.conv2d(x, w, b, 2, 1), ["padding=1, stride=2"]),
+    "same built in": (lambda x, w: F.conv2d(x, w, None, 1, [k // 2 for k in w.shape[2:]]), ["kernel // 2"]),
+    "a required bias": (lambda x, w, b: F.conv2d(x, w) + b[:, None, None], ["requires a bias"]),
+    "any order": (
+        lambda groups, weight, padding, input: F.conv2d(input, weight, None, 1, padding, 1, groups),
+        [],
+    ),
+    "another rank": (lambda x, w: F.conv1d(x, w), ["of conv1d"]),
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_code_passes_and_its_convention_is_stated(name):
+    candidate, phrases = RIGHT[name]
+    report = ce.check(candidate)
+    assert report.verdict == "passed" and "\n" not in report.convention, report
+    assert [phrase for phrase in phrases if phrase not in text_of(report)] == [], report
+
+
+@pytest.mark.parametrize("name", ["NHWC", "given sizes", "stepping"])
+def test_the_explorer_gets_the_same_conventions(name):
+    x, w, g = (np.random.default_rng(0).normal(size=s) for s in [(1, 2, 5, 4), (3, 2, 2, 2), (1, 3, 4, 3)])
+    results, _ = candidate_results(RIGHT[name][0], "conv2d", x, w, None, g, {})
+    np.testing.assert_allclose(results["grad_weight"], courses.gradients(g, x, w, 1, 0)[1], atol=1e-12)
+
+
+def test_operands_named_as_torch_names_them_may_come_in_any_order():
+    def grad_input(grad_output, weight, input_size, stride, padding):
+        return conv2d_input(input_size, weight, grad_output, stride, padding)
+
+    assert ce.check(grad_input, "conv2d_input").ok
+
+
+def test_options_overrule_the_trial():
+    assert ce.check(channels_last, layout={"input": "NHWC", "weight": "HWIO"}).ok
+    assert ce.check(channels_last, layout={"input": "NCHW"}).verdict == "not run"
+    rare = lambda x, w: F.conv2d(x, w.permute(1, 3, 0, 2))  # noqa: E731
+    assert ce.check(rare, layout={"weight": "HOWI"}).ok
+    assert ce.check(courses.OnTensors, arrays="numpy").verdict == "not run"
+
+
+def test_an_unknown_argument_is_never_given_a_placeholder():
+    seen = []
+
+    def layer(x, w, b, mask, stride, padding):
+        seen.append(mask)
+        return F.conv2d(x, w * mask, b, stride, padding)
+
+    report = ce.check(layer)
+    assert (report.verdict, report.ok, seen) == ("not run", False, [])
+    assert "arguments={'mask'" in text_of(report)
+    assert ce.check(layer, arguments={"mask": lambda case: torch.ones(case.weight_size)}).ok
+    assert ce.check(layer, arguments={"mask": 2.0}).verdict == "failed"
+
+
+def test_a_parameter_that_only_stands_where_a_setting_would_is_asked_for():
+    report = ce.check(lambda x, w, b, temperature: F.conv2d(x, w, b) / temperature)
+    assert report.verdict == "not run" and "'temperature'" in str(report)
+
+
+def test_the_candidates_own_error_is_shown_with_its_line_and_the_call():
+    def conv(x, w, b, stride, padding):
+        rows = x.shape[2] + padding
+        raise KeyError(f"the real mistake, at {rows} rows")
+
+    report = ce.check(conv)
+    assert (report.verdict, report.wrong, report.smallest) == ("not run", {}, None)
+    for words in ("the real mistake, at 6 rows", "test_conventions.py, line", "conv(<input (2, 4, 5, 5)>"):
+        assert words in text_of(report)
+
+
+def test_a_refusal_is_a_limit_but_an_accident_is_a_failure():
+    def refusing(x, w, stride, groups):
+        assert stride == (1, 1)
+        if groups > 1:
+            raise ValueError("no groups")
+        return F.conv2d(x, w)
+
+    report = ce.check(refusing)
+    assert report.ok and "in which stride > 1" in text_of(report) and "no groups" in text_of(report)
+    assert ce.check(lambda x, w, stride: F.conv2d(x, w) + int("0" * (max(stride) == 1))).verdict == "failed"
+
+
+def test_what_looks_like_a_surrogate_gets_the_option():
+    signs = calls.function(lambda size, w, g, **settings: conv2d_input(size, w.sign(), g, **settings))
+    assert "surrogate=['grad_input']" in text_of(ce.check(signs))
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended"),
+    [
+        (courses.pair("crop"), courses.pair()),
+        (courses.nhwc_pair("rot90"), courses.nhwc_pair()),
+        (courses.pair("global"), courses.pair()),
+        (courses.SteppingEarly, courses.Stepping),
+    ],
+)
+def test_the_snippet_calls_it_by_its_convention(broken, mended, monkeypatch):
+    snippet = ce.check(broken).smallest.snippet
+    with pytest.raises(AssertionError):
+        exec(
+            snippet, dict(zip(("forward", "backward"), broken, strict=True)) if type(broken) is tuple else {}
+        )
+    monkeypatch.setattr(courses.SteppingEarly, "early", False)
+    exec(snippet, dict(zip(("forward", "backward"), mended, strict=True)) if type(mended) is tuple else {})
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"layout": {"input": "NHHC"}}, ValueError, "letters of 'NCHW'"),
+        ({"layout": "NHWC"}, TypeError, "layout must be a dict"),
+        ({"arguments": {"mask": 1}}, ValueError, "no parameter of that name"),
+        ({"timeout": 0}, ValueError, "timeout must be more than 0"),
+        ({"budget": "long"}, TypeError, "budget must be a number"),
+    ],
+)
+def test_a_wrong_option_names_its_cause(options, error, words):
+    with pytest.raises(error, match=words):
+        ce.check(channels_last, **options)
