@@ -69,11 +69,11 @@ def gradient_named(route: Route) -> str | None:
     return next(filter(None, [*found, *(role_of(w, ("weight", "bias", "input")) for w in _words(route))]), "")
 
 
-def parameter_route(arrays: Mapping[Route, Any], role: str, shapes: list[Shape] | None) -> Route | None:
-    """The weight or the bias: by its name and its shape, or else by its shape alone."""
+def parameter_route(arrays: Mapping[Route, Any], role: str, shapes: list[Shape] | None) -> Route:
+    """The weight or the bias: by its name and its shape, or else by its shape alone. () stands for none."""
     fitting = [route for route, array in arrays.items() if shapes is None or np.shape(array) in shapes]
     others = [r for r in fitting if gradient_named(r) is None and shapes and np.ndim(arrays[r])]
-    return next(iter([route for route in fitting if is_called(route, role)] + others), None)
+    return next(iter([route for route in fitting if is_called(route, role)] + others), ())
 
 
 def stated_by(holder: Any, op: str, roles: tuple[str, ...] = SETTINGS) -> dict[str, Any]:

@@ -46,7 +46,11 @@ def adapt(given: Any, op: str) -> Candidate:
     if len(latest) >= _REMEMBERED:
         del latest[next(iter(latest))]
     latest[id(given), op] = latest[id(given), candidate.signature] = candidate  # it keeps `given` alive
-    return candidate
+    convention = candidate.convention
+    fixed = {name: value for name, value in convention.fixed.items() if name != "plane"}
+    if convention.same and "padding" not in candidate.takes:
+        fixed |= {"kernel_size": (3,) * rank_of(op), "padding": (1,) * rank_of(op)}
+    return replace(candidate, convention=replace(convention, fixed=fixed))
 
 
 def unknown_parameters(candidate: Candidate) -> list[str]:

@@ -41,6 +41,7 @@ SPELLINGS = {
     "capitals": Spelling(lambda value: _word(value).upper(), 'as "VALID" or "SAME"'),
     "flag": Spelling(lambda value: _word(value) == "same", 'as True for "same"'),
     "weight": Spelling(lambda value: value, "as the weight's whole shape"),
+    "filter": Spelling(lambda value: value, "as the shape of one filter"),
 }
 WORDS = ("word", "capitals", "flag")
 
@@ -166,12 +167,16 @@ class Offer:
             return torch.Size(shape) if convention.arrays == "torch" else shape
         values = case.sizes | {setting: getattr(case, setting) for setting in SETTINGS}
         values |= {"input_size": case.input_size[2:], "has_bias": case.bias, "output": None}
-        value = (values | {"learning_rate": LEARNING_RATE, "training": True, "name": "conv"})[name]
+        value: Any = (values | {"learning_rate": LEARNING_RATE, "training": True, "name": "conv"})[name]
         if axis:
             return value if isinstance(value, str) else value[0 if axis == "any" else int(axis)]
         spelling = convention.spellings.get(name, "tuple")
         if spelling == "weight":
             return self.shape("weight")
+        if spelling == "filter":
+            return tuple(
+                n for n, a in zip(self.shape("weight"), convention.orders.weight, strict=False) if a != "O"
+            )
         if name in (*PER_AXIS, "kernel_size") and (spelling in WORDS or not isinstance(value, str)):
             return SPELLINGS[spelling].write(value)
         return value

@@ -1,6 +1,6 @@
 """Finding a candidate's convention by trial, on cases whose sizes all differ.
 
-A way of calling it is one answer to each question of `options_for`. Ways are tried, the commonest first, until
+A way of calling it is one answer to each question of `options_for`. The commonest are tried first, until
 one gives a right result. From there, one answer at a time is changed for as long as that helps.
 """
 
@@ -46,7 +46,7 @@ _MEANINGS = [
         (4, 3, 2, 1),
         (3, 3, 2, 0),
         (3, 4, 2, 1),
-        (4, 3, 3, 0),
+        (3, 3, 3, 0),
     ]
 ]
 

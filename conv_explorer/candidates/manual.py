@@ -23,6 +23,7 @@ class ManualRun:
         self.offer, self.candidate, self.brief = offer, offer.candidate, brief
         self.outcome = Outcome({})
         self.layer: Any = None
+        self.steps = 0  # how many it has begun: each call, and setting the parameters
         self.drawn: dict[str, Any] = {name: _numbers(offer[name]) for name in ("weight", "bias")}
 
     def run(self, between: Callable[[], object]) -> Outcome:
@@ -33,14 +34,14 @@ class ManualRun:
             try:
                 results["output"] = output = _numbers(self.forward())
             except FAULTS as error:
-                results["output"] = output = raised(error)
+                results["output"] = output = self._raised(error)
             if isinstance(output, Absent) or output.shape != self.offer.shape("output"):
                 return self.outcome
         try:
             between()
             results |= self.run_backward(gradients)
         except FAULTS as error:
-            results |= dict.fromkeys(gradients, raised(error))
+            results |= dict.fromkeys(gradients, self._raised(error))
         return self.outcome
 
     def forward(self) -> Any:
@@ -56,7 +57,12 @@ class ManualRun:
         self.outcome.other_arrays = not isinstance(output, wanted)
         return output
 
+    def _raised(self, error: BaseException) -> Absent:
+        absent = raised(error)
+        return absent._replace(progress=(self.steps, *absent.progress))
+
     def _call(self, stage: str) -> Any:
+        self.steps += 1
         args, keywords = self.candidate.stages[stage].arguments(self.offer, self.brief)
         function = self.candidate.target[stage]
         return (getattr(self.layer, function) if isinstance(function, str) else function)(*args, **keywords)
@@ -71,6 +77,7 @@ class ManualRun:
         if "prepare" in candidate.stages:
             self._call("prepare")
         arrays = self._own_arrays()
+        self.steps += 1
         for route, value in arrays.items():
             if isinstance(value, float) and is_called(route[:1] + route[-1:], "learning_rate"):
                 put(self.layer, route, LEARNING_RATE)
@@ -102,12 +109,10 @@ class ManualRun:
         others = {route: array for route, array in arrays.items() if array is not arrays[weight]}
         bias = known["bias"].route if "bias" in known else parameter_route(others, "bias", None)
         # One number for all channels is no bias that torch has. It is set to zero.
-        is_bias = (
-            bias in others and math.prod(np.shape(others[bias])) >= self.offer.case.sizes["out_channels"]
-        )
-        if self.offer.case.bias and not is_bias:
+        count = math.prod(np.shape(others[bias])) if bias in others else 0
+        if self.offer.case.bias and count < self.offer.case.sizes["out_channels"]:
             raise LookupError("the layer holds no bias")
-        return {"weight": weight} | ({"bias": bias} if bias in others else {})  # type: ignore[dict-item]
+        return {"weight": weight} | ({"bias": bias} if count else {})
 
     def _bias_for(self, own: Any) -> Any:
         """The bias in the shape of the layer's own, which may have a value for each cell of the output."""
@@ -140,7 +145,7 @@ class ManualRun:
     # The gradients
 
     def run_backward(self, gradients: list[str]) -> dict[str, np.ndarray | Absent]:
-        before = {route: _numbers(array) for route, array in self._state().items()}
+        before: dict[Route, Any] = {route: _numbers(array) for route, array in self._state().items()}
         returned = self._call("backward")
         arrays = dict(arrays_in(returned, ("returned",))) | self._state()
         after = {route: _numbers(array) for route, array in arrays.items()}
@@ -153,7 +158,7 @@ class ManualRun:
         for result in (result for result in gradients if result in sources):
             source = self.outcome.sources[result] = sources[result]
             value: Any = after.get(source.route, Absent(f"{source} is no array", "missing"))
-            if source.is_update and np.shape(value) == np.shape(before.get(source.route)):
+            if source.is_update and np.shape(value) == np.shape(before.get(source.route, ())):
                 step = before[source.route] - value
                 value = step / self.candidate.convention.rate
             if result == "grad_weight" and self._has_stepped(before, after):
@@ -175,7 +180,7 @@ class ManualRun:
         count, bias = self.offer.case.sizes["out_channels"], self.outcome.sources.get("bias")
         if gradient.size == count == max(gradient.shape, default=1):
             return gradient.reshape(count)
-        if bias and gradient.shape == np.shape(self._own_arrays().get(bias.route)):  # one for each cell
+        if bias and gradient.shape == np.shape(self._own_arrays().get(bias.route, ())):  # one for each cell
             spread = self._spread()[-gradient.ndim :]
             return gradient.sum(tuple(axis for axis, n in enumerate(spread) if n == 1)).reshape(-1)
         return gradient

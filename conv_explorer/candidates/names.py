@@ -8,7 +8,7 @@ _COUNT = "(n|num|nb|no|number)?(of)?"
 _CHANNELS = (
     "(channels?|chann?s?|chn?|c|nc|depth|d|planes?|features?|maps?|filters?|kernels?|dims?)(num|size)?"
 )
-_KERNEL = "(kernel|kern?|filter|filt|conv|window|(receptive)?field|k|f)s?"
+_KERNEL = "(kernel|kern?|filter|filt|conv(olution)?|window|(receptive)?field|k|f)s?"
 _INPUT = "(input|in|x|image|img|prev)s?"
 _SIZE = "(size|sz|shape|dims?|dimensions?|len|length|side)"
 _GRADIENT = "(grad|gradient|derivative|deriv|diff|delta|error|err|eta|sensitivity)s?"

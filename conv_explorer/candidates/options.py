@@ -28,7 +28,7 @@ SPELLINGS_OF = {
     "padding": ("tuple", "int", "word", "capitals", "both sides"),
     "dilation": ("tuple", "int"),
     "output_padding": ("tuple", "int"),
-    "kernel_size": ("tuple", "int", "weight"),
+    "kernel_size": ("tuple", "int", "weight", "filter"),
 }
 PACKINGS = [(), ("stride", "padding"), ("stride", "padding", "dilation", "groups"), ("padding", "stride")]
 PACKINGS += [("stride", "padding", "dilation"), ("stride", "padding", "groups")]
@@ -124,7 +124,7 @@ def _orders(candidate: Candidate, wishes: Wishes) -> list[Patch]:
     patches: list[Patch] = [{"orders": row} for row in dict.fromkeys(rows)]
     arrays = dict(arrays_in(candidate.given, ("layer",))) if candidate.kind == "layer" else {}
     route = parameter_route({r: a for r, a in arrays.items() if np.ndim(a) > 1}, "weight", None)
-    if route is None:
+    if not route:
         return patches
     shape = tuple(arrays[route].shape)
     sizes = [shape_from(patch["orders"].weight, usual.weight, shape) for patch in patches]

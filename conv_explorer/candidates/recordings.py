@@ -46,4 +46,5 @@ def recording(trial: Trial, label: str, candidate: Candidate | None) -> Recordin
             None, "recording", op, {}, ({"forward": anything},), Convention(torch_orders(op))
         )
     known = {field.name: getattr(candidate, field.name) for field in fields(Candidate)}
-    return Recording(**known | {"precision": trial.precision}, trial=trial, label=label)
+    known["precision"] = trial.precision
+    return Recording(**known, trial=trial, label=label)

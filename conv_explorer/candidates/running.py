@@ -39,9 +39,10 @@ def run(candidate: "Candidate", case: SeededCase, operands: Operands, twist: "Tw
             outcome.miscount = outcome.miscount or alone.miscount
         if any(isinstance(got, Absent) and got.kind == "raised" for got in gradients.values()):
             outcome.results |= gradients
-    for found in (outcome.results, outcome.unsummed):
-        for name, got in found.items():
-            found[name] = _in_torch_order(candidate, case, name, got) if isinstance(got, np.ndarray) else got
+    for name, got in outcome.results.items():
+        if isinstance(got, np.ndarray):
+            outcome.results[name] = _in_torch_order(candidate, case, name, got)
+    outcome.unsummed = {n: _in_torch_order(candidate, case, n, got) for n, got in outcome.unsummed.items()}
     return outcome
 
 

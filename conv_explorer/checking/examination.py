@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from ..candidates.calling import MANUAL, Candidate, Stopped
 from ..candidates.candidate import Discovery, discover, unknown_parameters, untested_settings
@@ -76,6 +77,9 @@ class _Examination:
             trials = [replace(trial, precision="float32") for trial in trials]
             subject.pace.begin_again(trials)
         findings.notes = notes.remarks(subject, trials, wishes.dtype)
+        if (error := self._uncalled_backward(trials)) and any("output" in trial.wrong for trial in trials):
+            findings.notes.append(f"Its backward was not run: {error.reason}.")
+            trials = [trial.only(["output"]) for trial in trials]
 
         # A result that is wrong already would only be wrong in more ways under other paddings.
         wrong = {result for trial in trials for result in trial.wrong}
@@ -102,9 +106,13 @@ class _Examination:
         shaped = sum(trial.has("right", "values") for trial in taken)
         if not taken or (not discovery.understood and shaped <= len(taken) / 3):
             return True
-        errors = [got for t in taken for r, got in t.outcome.results.items() if r != "output"]
-        is_manual = self.subject.candidate.kind in MANUAL
-        return is_manual and bool(errors) and all(isinstance(e, Absent) and not e.place for e in errors)
+        return self._uncalled_backward(taken) is not None
+
+    def _uncalled_backward(self, trials: Sequence[Trial]) -> Absent | None:
+        """The error, if a backward that we call never gave a gradient and never raised in its own code."""
+        errors: list[Any] = [got for t in trials for r, got in t.outcome.results.items() if r != "output"]
+        is_ours = errors and all(isinstance(error, Absent) and not error.place for error in errors)
+        return errors[0] if is_ours and self.subject.candidate.kind in MANUAL else None
 
     def diagnose(self) -> None:
         self._support()
@@ -250,7 +258,9 @@ class _Examination:
             self._fail(trial, probe, _circumstance)
 
     def _shared_state(self, cases: Sequence[SeededCase]) -> None:
-        self._twisted("shared-state", probes.interleaving_failure(self.subject, cases))
+        # Code that reads past an array's end changes with whatever ran before it.
+        if not any(summary.unexplained for summary in self.findings.summaries.values()):
+            self._twisted("shared-state", probes.interleaving_failure(self.subject, cases))
 
     def _optional_arguments(self, cases: Sequence[SeededCase]) -> None:
         if self.findings.ok:

@@ -137,7 +137,8 @@ def _trigger(trials: Sequence[Trial], result: str) -> Trigger:
     """No fresh case can be run, so it is chosen on two cases in three, and must suit the rest too."""
 
     def of(some: Sequence[Trial]) -> Trigger:
-        return trigger(*([t.case for t in some if (result in t.wrong) == fails] for fails in (True, False)))
+        failing = [trial.case for trial in some if result in trial.wrong]
+        return trigger(failing, [trial.case for trial in some if result not in trial.wrong])
 
     found = of(trials)
     return found if found.text == of([trial for i, trial in enumerate(trials) if i % 3]).text else Trigger()

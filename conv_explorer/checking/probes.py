@@ -80,9 +80,7 @@ def interleaving_failure(subject: Subject, cases: Sequence[SeededCase]) -> tuple
         return None
 
     def probe(other: SeededCase | None, case: SeededCase) -> Trial | None:
-        trial = _differs(subject, Twist(intruder=replace(other or case, seed=case.seed + 1)), case)
-        # Code that reads past an array's end changes with whatever ran before it.
-        return trial if trial and "right" in map(subject.trial(case).verdicts.get, trial.verdicts) else None
+        return _differs(subject, Twist(intruder=replace(other or case, seed=case.seed + 1)), case)
 
     others = [None, *sorted(cases, key=lambda case: -len(case.settings))[:2]]
     return first_failure([partial(probe, other) for other in others], cases)

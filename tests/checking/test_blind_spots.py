@@ -55,8 +55,9 @@ def test_slow_code_is_told_what_was_not_reached(monkeypatch):
     now = [0.0]
 
     def slow(x, w):
-        now[0] += 1e-5 * w.numel() * x[:, 0].numel()
-        return F.conv2d(x, w)
+        y = F.conv2d(x, w)
+        now[0] += 1e-5 * w.numel() * y[:, 0].numel()
+        return y
 
     monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now[0]))
     report = ce.check(slow, budget=5)

@@ -17,7 +17,8 @@ def text_of(report):
 
 
 def channels_last(x, w, b, stride):
-    return F.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), b, stride).permute(0, 2, 3, 1)
+    w = w.permute(3, 2, 0, 1).clone(memory_format=torch.contiguous_format)
+    return F.conv2d(x.permute(0, 3, 1, 2), w, b, stride).permute(0, 2, 3, 1)
 
 
 RIGHT = {
@@ -69,7 +70,10 @@ def test_operands_named_as_torch_names_them_may_come_in_any_order():
 def test_options_overrule_the_trial():
     assert ce.check(channels_last, layout={"input": "NHWC", "weight": "HWIO"}).ok
     assert ce.check(channels_last, layout={"input": "NCHW"}).verdict == "not run"
-    rare = lambda x, w: F.conv2d(x, w.permute(1, 3, 0, 2))  # noqa: E731
+
+    def rare(x, w):
+        return F.conv2d(x, w.permute(1, 3, 0, 2).clone(memory_format=torch.contiguous_format))
+
     assert ce.check(rare, layout={"weight": "HOWI"}).ok
     assert ce.check(courses.OnTensors, arrays="numpy").verdict == "not run"
 

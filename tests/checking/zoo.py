@@ -110,6 +110,10 @@ def _with_the_forwards_padding(size, w, g, padding):
 
 
 PLANTED = {
+    "bias-repeated": [
+        (lambda x, w, b: F.conv2d(x, w, b * w.shape[1]), {}),
+        (lambda x, w, b: F.conv1d(x, w, b * w[0].numel()), {"op": "conv1d"}),
+    ],
     "output-size": [
         (
             lambda x, w, padding: F.pad(

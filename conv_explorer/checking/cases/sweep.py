@@ -169,5 +169,6 @@ def _telling_cases(
 def _shows_in_numbers(model: Model, hypothesis: Hypothesis, case: SeededCase, result: str) -> bool:
     if result == "grad_bias" and not case.bias:
         return False
-    s = sum_of(case, case.operands(), result)
+    operands = case.operands()
+    s = sum_of(case, operands, result)._replace(bias=operands.get("bias") if model.stage == "bias" else None)
     return (model.stage == "size" or fits(hypothesis, s)) and changes(hypothesis, model, s)

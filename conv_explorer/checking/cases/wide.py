@@ -58,7 +58,7 @@ def _covering() -> list[dict[str, Any]]:
         for one, other in combinations(PROPERTIES, 2)
         for pair in product(product([one], PROPERTIES[one]), product([other], PROPERTIES[other]))
     }
-    rows = []
+    rows: list[dict[str, Any]] = []
     while missing:
         row = dict(next(reversed(missing)) if len(rows) % 2 else next(iter(missing)))
         for name in (name for name in PROPERTIES if name not in row):
@@ -81,7 +81,7 @@ def _sketch(row: dict[str, Any], rank: int) -> Sketch:
     for axis in range(rank - 2):
         terms = math.prod([*counts, *windows]) * row["kernel"] ** rank
         windows[axis] = max(2, min(windows[axis], windows[axis] * _MOST_TERMS // terms))
-    return Sketch(*counts, (row["kernel"],) * rank, tuple(windows), *settings, row["bias"])
+    return Sketch._make([*counts, (row["kernel"],) * rank, tuple(windows), *settings, row["bias"], "zeros"])
 
 
 @cache

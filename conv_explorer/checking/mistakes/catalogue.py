@@ -61,6 +61,11 @@ MISTAKES = {
         "Compute grad_input first, and update the weight last.",
         reduction.UPDATED_TOO_EARLY,
     ),
+    "bias-repeated": Mistake(
+        "The bias is not added exactly once to each cell of the output.",
+        "Add it after the sum over the channels and the taps.",
+        reduction.BIAS_REPEATED,
+    ),
     "bias-axes": Mistake(
         "grad_bias is summed over the wrong axes, which autograd lets pass when out_channels equals the "
         "output's width.",

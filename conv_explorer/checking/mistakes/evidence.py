@@ -17,7 +17,8 @@ Hypothesis: TypeAlias = tuple[Model, ...]
 # How torch and NumPy say that sizes don't fit. A candidate's own refusal is worded otherwise.
 _SIZE_COMPLAINT = re.compile(
     r"^(Runtime|Value|Index)Error.*"
-    r"(size|shape|channels|dimension|out of bounds|broadcast|negative|descriptor|must be smaller|than zero)",
+    r"(size|shape|channels|dimension|out of bounds|broadcast|negative|descriptor|must be smaller|than zero)"
+    r"|^AssertionError",  # one that is no refusal asserts a shape
     re.IGNORECASE,
 )
 # Where torch's wording tells which sizes.
@@ -106,8 +107,10 @@ class Observation:
         if bias is None or len(bias) != predicted.shape[1]:
             yield self.got, predicted
             return
-        yield self.got - per_channel(bias, self.sum.rank), predicted
-        if not hypothesis or any(model.stage in ("result", "channels") for model in hypothesis):
+        stages = {model.stage for model in hypothesis}
+        if "bias" not in stages:
+            yield self.got - per_channel(bias, self.sum.rank), predicted
+        if not hypothesis or stages & {"result", "channels", "bias"}:
             yield self.got, predict(hypothesis, self.sum._replace(bias=bias))
 
     def _matches(self, got: np.ndarray, predicted: np.ndarray) -> bool:
@@ -116,7 +119,7 @@ class Observation:
         told = ~np.isnan(predicted)  # a model leaves the cells open that lie past an array's end
         got, predicted = got[told], predicted[told]
         if not told.any():
-            return False
+            return True
         # The limit follows the prediction, so that a result which is merely tiny matches nothing.
         usual, size = self.trial.scale(self.result), np.abs(predicted).max()
         scale = max(size, min(8 * size, usual)) or usual

@@ -218,7 +218,9 @@ def _extensions(lead: Explanation, explanations: dict[str, Explanation]) -> Iter
         trying = (*lead.hypothesis, model)
         if model.vague or model.stage == "plane" or not can_combine(trying):
             continue
-        if model.stage == "shape" and not any(seen.gives_away([model]) for seen in lead.errors):
+        # Code that raises in every case fits some set of wrong settings, whatever its fault is.
+        needs_words = len(lead.errors) == len(lead.observations)
+        if needs_words and not any(seen.gives_away([model]) for seen in lead.errors):
             continue
         if model.alone:  # its error is proof enough, whatever the numbers are
             if is_own and any(seen.gives_away(trying) for seen in lead.errors):

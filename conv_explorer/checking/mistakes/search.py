@@ -81,7 +81,7 @@ class _Search:
         return seen.is_explained_by(hypothesis)
 
     def _suspects(self, index: int) -> list[Model]:
-        """Models that first show at `index`, and those of the size, which other mistakes may bring out."""
+        """Models that first show at `index`, and those that other mistakes or a bias may bring out."""
         for i in range(self.searched, index + 1):
             for model in self.models:
                 if model not in self.first_shown and self.observations[i].is_changed_by(model):
@@ -91,7 +91,7 @@ class _Search:
         return [
             model
             for model, i in shown.items()
-            if i == index or (i > index and model.stage in ("size", "shape"))
+            if i == index or (i > index and model.stage in ("size", "shape", "bias"))
         ]
 
 

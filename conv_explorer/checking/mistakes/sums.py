@@ -113,7 +113,7 @@ def evaluate(s: Summation) -> np.ndarray:
         stamps = stamps.reshape(-1, cells.size)
         places = np.arange(len(stamps))[:, None] * math.prod(spacious) + cells
         result = np.bincount(places.ravel(), stamps.ravel(), len(stamps) * math.prod(spacious))
-        result = result.reshape(n, -1, *spacious)[..., *map(slice, plane)]
+        result = result.reshape(n, -1, *spacious)[_corner(plane)]
     else:
         n, c = s.x.shape[:2]
         windows = windows_of(s.x, tables).reshape(n, c, -1, count)
@@ -127,10 +127,14 @@ def evaluate(s: Summation) -> np.ndarray:
     )
 
 
-def _crossed(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+def _corner(plane: Sequence[int]) -> Any:
+    return ..., *map(slice, plane)
+
+
+def _crossed(tables: Sequence[np.ndarray], *before: Any) -> Any:
     """Indices whose result has the taps of all axes, and then their windows."""
     rank = len(tables)
-    return tuple(
+    return before + tuple(
         table.reshape([size if other == a else 1 for size in table.shape for other in range(rank)])
         for a, table in enumerate(tables)
     )
@@ -140,8 +144,8 @@ def windows_of(x: np.ndarray, tables: Sequence[np.ndarray]) -> np.ndarray:
     """The planes of x as taps and windows, by a table of positions for each axis. -1 gives a zero."""
     plane = x.shape[-len(tables) :]
     padded = np.zeros((*x.shape[: -len(tables)], *(size + 1 for size in plane)))
-    padded[..., *map(slice, plane)] = x
-    return padded[..., *_crossed(tables)]
+    padded[_corner(plane)] = x
+    return padded[_crossed(tables, ...)]
 
 
 def _check_channels(s: Summation) -> None:

@@ -1,6 +1,6 @@
 """Remarks on a candidate's limits, and hints where a failure may lie in the call to `check`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .calls import call_tried
 from .findings import Findings, angles_of
 
 _LIMITS = {"batch": "It takes one sample at a time", "bias": "It requires a bias"}
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a ReLU": lambda y: np.maximum(y, 0),
     "a sigmoid": lambda y: 1 / (1 + np.exp(-y)),
     "tanh": np.tanh,
@@ -59,6 +59,8 @@ def _limits(candidate: Candidate) -> list[str]:
     for name, value in candidate.built_in.items():
         if name in _LIMITS and value == 1 and name not in candidate.stated:
             notes.append(f"{_LIMITS[name]}.")
+        elif name == "bias":
+            notes += ["It has no bias."] * (name not in candidate.stated)
         elif name not in candidate.stated:
             notes.append(f"It has {name}={compact(value)!r} built in.")
     if convention.same and convention.same != "as in torch":
@@ -82,6 +84,11 @@ def rounding_hint(trials: Sequence[Trial]) -> list[str]:
 
 
 def _call_hints(candidate: Candidate, trials: Sequence[Trial]) -> list[str]:
+    if any("grad_weight must be contiguous" in trial.symptom(r) for trial in trials for r in trial.wrong[:1]):
+        return [
+            "That error is torch's own, on a permuted weight with one output channel. "
+            "weight.clone(memory_format=torch.contiguous_format) avoids it."
+        ]
     if is_transposed(candidate.op):
         refused = [trial.case for trial in trials if trial.verdicts.get("grad_weight") == "raised"]
         if refused and all(any(np.array(case.output_padding) >= case.stride) for case in refused):

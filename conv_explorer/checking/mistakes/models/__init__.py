@@ -19,7 +19,7 @@ Step: TypeAlias = Callable[[Summation, Compute], np.ndarray]
 
 SUMS_OF_PRODUCTS = ("output", "grad_input", "grad_weight")
 # Models nest in this order, from the outside in.
-STAGES = ("shape", "result", "roles", "channels", "plane", "operands", "settings", "size")
+STAGES = ("shape", "bias", "result", "roles", "channels", "plane", "operands", "settings", "size")
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,22 @@ BIAS_AXES = [
 ]
 
 
+def _repeated(count: Callable[[Summation], int], s: Summation) -> dict[str, Any]:
+    return {} if s.bias is None else {"bias": s.bias * count(s)}
+
+
+_BIAS_COUNTS: dict[str, Callable[[Summation], int]] = {
+    "is added once per input channel": lambda s: s.w.shape[1],
+    "is added to every product": lambda s: s.w[0].size,
+    "is added once per tap": lambda s: s.w[0, 0].size,
+    "is never added": lambda s: 0,
+}
+BIAS_REPEATED = [
+    Model(f"The bias {text}", changing(partial(_repeated, count)), "bias", ["conv output"], vague=True)
+    for text, count in _BIAS_COUNTS.items()
+]
+
+
 def _only(index: tuple[int | slice, ...], array: np.ndarray) -> np.ndarray:
     kept = np.zeros_like(array)
     kept[index] = array[index]

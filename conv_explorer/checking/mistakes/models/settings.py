@@ -23,7 +23,8 @@ def subsets(names: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
 
 def _dropped(names: Sequence[str], s: Summation, inner: Compute) -> np.ndarray:
     fields: dict[str, Any] = {field: (n,) * s.rank for name in names for field, n in _UNSET[name].items()}
-    unset = s._replace(**fields | {"groups": 1 if "groups" in names else s.groups})
+    fields["groups"] = 1 if "groups" in names else s.groups
+    unset = s._replace(**fields)
     if unset.groups == s.groups or s.seen[:2] != s.shape[:2]:
         return inner(unset)
     if s.strict:

@@ -92,8 +92,10 @@ def _bordered(only_if_padded: bool, s: Summation, inner: Compute) -> np.ndarray:
     if only_if_padded and not any(s.padding):
         return inner(s)
     pads = tuple(d * (k - 1) - p for d, k, p in zip(s.dilation, s.w.shape[2:], s.padding, strict=True))
-    known = inner(s._replace(padding=pads, after=pads, natural=True))
-    return _within(s.shape, known) if s.seen == s.shape and not s.strict else known
+    if s.seen != s.shape or s.strict:
+        return inner(s._replace(padding=pads, after=pads, natural=True))
+    plane = np.maximum(np.add(s.shape[2:], 2 * np.subtract(s.padding, pads)), 0)
+    return _within(s.shape, inner(s._replace(padding=pads, after=pads))[:, :, *map(slice, plane)])
 
 
 FULL_PADDING = [
@@ -129,6 +131,12 @@ def _square_margin(axis: int, s: Summation) -> dict[str, Any]:
     # The zeros around grad_output, in a full convolution.
     padding = tuple(map(sum, zip(s.padding, surplus, strict=True)))
     return {"padding": padding, "after": after, "natural": s.seen != s.shape}
+
+
+def _square_count(axis: int, s: Summation, inner: Compute) -> np.ndarray:
+    """Where that gives an output of the wrong shape, its cells may hold anything."""
+    result = inner(s._replace(**_square_margin(axis, s)))
+    return result if result.shape == s.shape else np.full(result.shape, np.nan)
 
 
 def _square_plane(axis: int, s: Summation, inner: Compute) -> np.ndarray:
