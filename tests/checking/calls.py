@@ -14,6 +14,7 @@ def function(grad_input=conv2d_input, grad_weight=conv2d_weight, grad_bias=bias_
         @staticmethod
         def forward(ctx, input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
             ctx.save_for_backward(input, weight)
+            stride, padding, dilation = ((n, n) if type(n) is int else n for n in (stride, padding, dilation))
             ctx.settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
             return F.conv2d(input, weight, bias, **ctx.settings)
 

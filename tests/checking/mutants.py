@@ -1,13 +1,22 @@
-"""The reference kernels with one small edit each: bugs that the catalogue does not know."""
-
-import inspect
+"""Plain loops with one small edit each: bugs that the catalogue does not know."""
 
 import numpy as np
 
 from conv_explorer.geometry import resolve, x_position
-from conv_explorer.geometry.tables import OPERATORS
-from conv_explorer.kernels import reference
+from conv_explorer.geometry.tables import OPERATORS, PRIMITIVES
 
+LOOPS = """
+def run({first}, {second}, {result}, geometry):
+    (rows, cols), groups = geometry.axes, geometry.groups
+    {result}[:] = 0
+    for n, m, oh, ow in np.ndindex(y.shape):
+        first = m // (w.shape[0] // groups) * w.shape[1]
+        for c, kh, kw in np.ndindex(w.shape[1:]):
+            ih, iw = x_position(rows, oh, kh), x_position(cols, ow, kw)
+            if 0 <= ih < rows.x_size and 0 <= iw < cols.x_size:
+                {2} += {0} * {1}
+"""
+CELLS = {"x": "x[n, first + c, ih, iw]", "w": "w[m, c, kh, kw]", "y": "y[n, m, oh, ow]"}
 HALF_THE_PADDING = (
     "x_position(rows._replace(padding=rows.padding // 2), oh, kh), "
     "x_position(cols._replace(padding=cols.padding // 2), ow, kw)"
@@ -44,15 +53,16 @@ EDITS = [
 def mutant(result, old, new):
     """conv2d's routine for `result` on arrays, in plain Python, with `old` replaced by `new`."""
     primitive, first, second = OPERATORS["conv2d"][result]
-    source = inspect.getsource(getattr(reference, primitive).py_func).partition("\n")[2]
-    assert old in source, f"{old!r} is no longer in {primitive}"
-    names = {"np": np, "x_position": x_position, "Geometry": None}
+    sides = PRIMITIVES[primitive]
+    source = LOOPS.format(*map(CELLS.get, sides), **sides._asdict())
+    assert old in source, f"{old!r} is not in {primitive}"
+    names = {"np": np, "x_position": x_position}
     exec(source.replace(old, new), names)
 
     def run(input_size, weight_size, settings, **operands):
         conv = resolve("conv2d", input_size, weight_size, **settings)
         out = np.empty(conv.geometry.result_shape(primitive, operands[first].shape, operands[second].shape))
-        names[primitive](operands[first], operands[second], out, conv.geometry)
+        names["run"](operands[first], operands[second], out, conv.geometry)
         return out
 
     routines = {

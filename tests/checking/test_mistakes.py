@@ -77,7 +77,7 @@ def mutations():
 
 
 @pytest.mark.parametrize(("result", "edit"), list(mutations()))
-def test_a_mutant_of_the_reference_kernels_fails_without_a_name(result, edit):
+def test_a_mutant_of_plain_loops_fails_without_a_name(result, edit):
     candidate, options = mutants.mutant(result, *edit)
     report = ce.check(candidate, **options)
     names = ["flipped-channels"] * ("- 1 - c" in edit[1])

@@ -58,7 +58,7 @@ def test_each_click_shows_the_reports_own_numbers_whatever_the_last_explorer_was
     listener, trial = report._listener, report._findings.summaries["grad_input"].example
     for _ in range(2):
         listener._open(None, {"result": "grad_input", "cell": [0, 0, 0, 0]}, [])
-        assert (listener.explorer._case.shown("grad_input") == trial.values("grad_input")).all()
+        assert (listener.explorer._exhibit.case.shown("grad_input") == trial.values("grad_input")).all()
         listener.explorer.update(stride=3)
 
 

@@ -166,9 +166,8 @@ SQUARE_ASSUMED = [
     for model in (
         _square(taps, partial(_square_taps, axis, True), "plane", "kernel"),
         _square(taps, partial(_square_taps, axis, False), "plane", "kernel", places=["correlate"]),
-        _square(
-            taps, changing(partial(_square_margin, axis)), "size", "kernel", places=["gather", "scatter"]
-        ),
+        _square(taps, changing(partial(_square_margin, axis)), "size", "kernel", places=["scatter"]),
+        _square(taps, partial(_square_count, axis), "size", "kernel", places=["gather"]),
         _square(
             f"The plane's {side} is taken for all its sides", partial(_square_plane, axis), "plane", "plane"
         ),
