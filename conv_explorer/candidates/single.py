@@ -50,7 +50,8 @@ def candidate_results(
 
     def describe(name: str) -> np.ndarray | str:
         value = outcome.results.get(name)
-        if name not in adapted.results or (value is None and not isinstance(describe("output"), str)):
+        is_stopped = value is None and "output" in outcome.results and isinstance(describe("output"), str)
+        if name not in adapted.results or (value is None and not is_stopped):
             return f"{adapted.name} does not compute {name}"
         if value is None:
             return f"the output must be right in shape first: {describe('output')}"
