@@ -148,14 +148,16 @@ def _bound(
 
 
 def _may_be(role: str, default: Any) -> bool:
-    """Whether a parameter whose name suits the role can have this default, as `bias=0.1` can't."""
+    """Whether a parameter whose name suits the role can have this default, as `conv=F.conv2d` can't."""
     if default is Parameter.empty or default is None:
         return True
     if role == "settings":
         return isinstance(default, dict)
     if role == "padding_mode":
         return default in ("zeros", "reflect", "replicate", "circular")
-    return not isinstance(default, float) or role == "learning_rate"
+    if role in ("learning_rate", "activation"):
+        return True
+    return not (isinstance(default, float) or callable(default))
 
 
 def _has_default_of(role: str, default: Any) -> bool:

@@ -41,6 +41,7 @@ RIGHT = {
         lambda groups, weight, padding, input: F.conv2d(input, weight, None, 1, padding, 1, groups),
         [],
     ),
+    "an option of its own": (lambda x, w, conv=F.conv2d: conv(x, w), []),
     "another rank": (lambda x, w: F.conv1d(x, w), ["of conv1d"]),
 }
 
