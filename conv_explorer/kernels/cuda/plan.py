@@ -167,7 +167,8 @@ def _spacing(pieces: int, length: int, spread: bool) -> tuple[int, int]:
 
 
 def _strips(p: Relabelled, given: np.dtype, written: np.dtype) -> Launches:
-    filters = min((size for size in strips.HEIGHTS if size >= p.filters), default=max(strips.HEIGHTS))
+    wanted = min(p.filters, strips.MOST_FILTERS[FORMATS[given].sum_dtype.name])
+    filters = min(size for size in strips.HEIGHTS if size >= wanted)
     height, terms = strips.HEIGHTS[filters], prod(_terms(p))
     pieces, interleave = ceil_div(_pixels(p)[2], height), _is_closer(p.out.group, p.out.along)
     spacing = _spacing(pieces, height, p.cols.size == 1 and not interleave)

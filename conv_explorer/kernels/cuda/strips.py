@@ -17,6 +17,7 @@ from .problem import Phase, Relabelled, Term, bias_of, digits, offset, phase_of,
 THREADS = 128
 # Filters per thread, and the cells per strip that go with them: 8 to 32 sums, which leaves registers free.
 HEIGHTS = {1: 8, 4: 4, 8: 4}
+MOST_FILTERS = {"float32": 8, "float64": 4}  # a float64 takes two registers
 
 
 class Strips(NamedTuple):

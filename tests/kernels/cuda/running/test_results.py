@@ -2,10 +2,12 @@ from math import prod
 
 import numpy as np
 import pytest
+import torch
+from numba import cuda
 
 import conv_explorer as ce
 from conv_explorer.geometry import resolve
-from conv_explorer.kernels.cuda import plan, primitives
+from conv_explorer.kernels.cuda import plan, primitives, simple
 from conv_explorer.kernels.cuda.availability import status
 from conv_explorer.kernels.cuda.tiling import Tile
 from tests.cases import Case, random_cases, reported_cases
@@ -83,6 +85,13 @@ def test_each_shipped_tile_computes_ragged_cases(dtype, tile, use):
 def test_layers_take_the_kernel_that_suits_them(case, kernels, launched):
     assert_matches_oracle(Case(**vars(case) | {"bias": False}), "float32", backend="cuda")
     assert launched == kernels.split()
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(Grid size|Host array)")
+def test_the_first_rung_can_be_launched_by_hand_as_in_the_notebook():
+    x, w, y = np.arange(50.0).reshape(1, 2, 5, 5), np.arange(24.0).reshape(3, 2, 2, 2), np.empty((1, 3, 4, 4))
+    cuda.jit(simple.gather)[3, 20](x, w, y, resolve("conv2d", x.shape, w.shape).geometry)
+    np.testing.assert_array_equal(y[0], torch.conv2d(torch.tensor(x[0]), torch.tensor(w)))
 
 
 def test_a_tile_is_cut_along_filters_and_pixels_and_terms(use, launched):
