@@ -24,6 +24,7 @@ TILES = {
     "float32": (Tile(128, 128, 8, 8, 8), Tile(64, 128, 8, 8, 8), Tile(32, 128, 16, 8, 4)),
     "float64": (Tile(64, 64, 8, 4, 4), Tile(32, 64, 8, 4, 4)),
 }
+NO_ROOM_TO_WIDEN = Tile(64, 128, 8, 8, 8)  # on a half type it would spill two registers
 FEW_FILTERS = 16  # up to here, half of the narrowest tile would be empty
 # Equal terms all round the same way, so that n of them added in a row can end n / 2^26 off in float32. A
 # thread therefore sums a stretch of terms at a time, and adds that to its cell of out.
@@ -51,6 +52,10 @@ def choose(
     if not few and (border := border_of(p)):
         return _tiled(p, given, written, multiprocessors, border)
     return team_sums(p, given, written, multiprocessors) if long_sums else _strips(p, given, written)
+
+
+def tiles_for(given: Format) -> list[Tile]:
+    return [tile for tile in TILES[given.sum_dtype.name] if not (given.is_half and tile == NO_ROOM_TO_WIDEN)]
 
 
 def _launches(
@@ -105,7 +110,7 @@ def _tiled(
 ) -> Launches:
     terms, cells = prod(_terms(p)), _cells(p)
     choices = []
-    for tile in TILES[FORMATS[given].sum_dtype.name]:
+    for tile in tiles_for(FORMATS[given]):
         counts = ceil_div(p.filters, tile.filters), ceil_div(prod(_pixels(p)), tile.pixels)
         blocks = p.groups * prod(map(_phases, p.walks)) * prod(counts)
         most = max(1, min(WORKSPACE // cells, ceil_div(terms, tile.terms)))

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from conv_explorer.kernels.cuda import plan
+from conv_explorer.kernels.cuda.floats import FORMATS
 from tests.cases import Case
 from tests.kernels.cuda.running.test_results import ON_GPU
 from tests.kernels.cuda.running.test_tensors import DEVICE
 from tests.oracle import assert_results, make_operands, our_results
 
 pytestmark = [] if ON_GPU else pytest.mark.full
-DTYPES = {"float32": "float32", "bfloat16": "float32", "float16": "float32", "float64": "float64"}  # and sums
+DTYPES = {each.name: plan.tiles_for(each) for each in FORMATS.values()}
 
 
 def assert_passes(rank, channels, filters, dtype):
@@ -32,11 +33,7 @@ def test_strips_and_sums(dtype, channels, filters, rank):
 @pytest.mark.parametrize("rank", [1, 2, 3], ids="{}d".format)
 @pytest.mark.parametrize(
     "dtype, tile",
-    [
-        pytest.param(dtype, tile, id=f"{dtype}-{tile.filters}")
-        for dtype in DTYPES
-        for tile in plan.TILES[DTYPES[dtype]]
-    ],
+    [pytest.param(dtype, tile, id=f"{dtype}-{tile.filters}") for dtype in DTYPES for tile in DTYPES[dtype]],
 )
 def test_tiles(dtype, tile, rank, use, monkeypatch):
     """Whole in 1-D and 2-D, and split in 3-D."""
