@@ -80,7 +80,7 @@ def mutations():
 def test_a_mutant_of_plain_loops_fails_without_a_name(result, edit):
     candidate, options = mutants.mutant(result, *edit)
     report = ce.check(candidate, **options)
-    names = ["flipped-channels"] * ("- 1 - c" in edit[1])
+    names = ["flipped-channels"] * ("- 1 - c" in edit[1]) + ["square-assumed"] * ("(cols, oh" in edit[1])
     assert (report.ok, report.mistakes, list(report.wrong)) == (False, names, [result]), report
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...candidates.calling import MANUAL, Candidate
 from ...candidates.candidate import Discovery, unknown_parameters
+from ...candidates.conventions import SAME
 from ...candidates.outcomes import Absent
 from ...candidates.trials import TOLERANCES, Subject, Trial
 from ...geometry import PER_AXIS, compact
@@ -63,6 +64,8 @@ def _limits(candidate: Candidate) -> list[str]:
             notes += ["It has no bias."] * (name not in candidate.stated)
         elif name not in candidate.stated:
             notes.append(f"It has {name}={compact(value)!r} built in.")
+    if convention.same and "stride" in candidate.takes and SAME[convention.same](3, 3, 2) is None:
+        notes.append('Its "same" is untested at strides above 1.')
     if convention.same and convention.same != "as in torch":
         notes.append(
             f'Its "same" pads each side by {convention.same}, and it was held to that, not to torch\'s.'
