@@ -61,13 +61,13 @@ def progress_shown() -> Iterator[None]:
 def still_of(png: bytes, name: str) -> str:
     """An output to follow the widget's. JupyterLab leaves a line of text for a widget that it can't find;
     this style sheet puts the picture in the place of that text, and does nothing to a live widget."""
-    only_text = ".jp-OutputArea-output:not(:has(*), :empty)"
-    gone = f".jp-OutputArea-child:has(+ * #{name}) > {only_text}"
+    only_text = ".jp-OutputArea-output:not(:has(> *), :empty)"
+    gone = f".jp-OutputArea-child:has(+ * > * > #{name}) > {only_text}"
     picture = f"url(data:image/png;base64,{base64.b64encode(png).decode()})"
     style = (
         f"{gone} {{ content: {picture}; width: auto; max-width: 100%; }}\n"
         f"[data-jp-theme-light=false] {gone} {{ filter: invert(0.933) hue-rotate(180deg); }}\n"
-        f".jp-OutputArea-child:has(> .jp-OutputArea-output):not(:has(> .jp-OutputArea-output *)) + * "
+        f".jp-OutputArea-child:has(> .jp-OutputArea-output):not(:has(> .jp-OutputArea-output > *)) + * "
         f"#{name}::after "
         '{ content: "A saved picture. To explore, run this cell again."; }'
     )

@@ -85,6 +85,7 @@ export class Grid {
     const scale = heatScale(values),
       isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
     const looks = { numbers: hasNumbers, colours: !hasNumbers, shaded: isShaded, map: isMap, wide: hasNumbers && stretch > 1, matrix: panel.place };
+    Object.assign(looks, { few: this.isFew, ruled: panel.letters.length > 2 });
     const classes = Object.entries(looks).flatMap(([name, holds]) => (holds ? [`ce-${name}`] : []));
     this.body.className = ["ce-grid", `ce-rank-${lines.length}`, ...classes].join(" ");
     const sizes = { rows: rows.length, cols: cols.length, side, stretch };

@@ -55,7 +55,7 @@ function productLayout(items, grids, matrices) {
 export function pileLayout(items) {
   const grids = items.filter((item) => typeof item !== "string"),
     piled = grids.slice(-3);
-  const column = el("div", { class: "ce-item" }, sign("→"), el("div", { class: "ce-sources" }, piled.map((grid) => grid.node)));
+  const column = el("div", { class: "ce-item ce-piled" }, sign("→"), el("div", { class: "ce-sources" }, piled.map((grid) => grid.node)));
   return { nodes: [...rowsOf(items.slice(0, items.indexOf(piled[0]))), column], size: () => [widthOfRow(grids.slice(0, -2)), 5] };
 }
 
