@@ -18,7 +18,7 @@ Route: TypeAlias = tuple[Any, ...]
 _DEPTH, _LONGEST_LIST = 3, 8
 
 
-class Source(NamedTuple):
+class Whereabouts(NamedTuple):
     route: Route
     is_update: bool = False  # the gradient is the step that this parameter took, over the learning rate
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..geometry import PER_AXIS, Shape, ceil_div, compact
-from .attributes import Source
+from .attributes import Whereabouts
 from .axes import AxisOrders, arranged, shape_in, torch_orders
 from .cases import SETTINGS, Operands, SeededCase
 from .names import role_of, with_entries
@@ -96,7 +96,7 @@ class Convention:
     cache: tuple[str, ...] = ("input", "weight", "bias", "settings")  # where no forward makes one
     fixed: Mapping[str, Any] = field(default_factory=dict)  # settings and sizes that it has built in
     square: frozenset[str] = frozenset()  # sizes that it refuses unless all axes have the same
-    sources: Mapping[str, Source] | None = None  # where it keeps its parameters and leaves its gradients
+    sources: Mapping[str, Whereabouts] | None = None  # where it keeps its parameters and leaves its gradients
     activation: str = "None"  # a key of `NO_ACTIVATION`
     rate: float = LEARNING_RATE
     positions: tuple[int, ...] = ()  # where a Function returns each argument's gradient, if out of order

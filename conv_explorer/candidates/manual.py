@@ -11,7 +11,7 @@ import torch
 
 from ..geometry import Shape
 from ..geometry.tables import RESULTS
-from .attributes import Route, Source, arrays_in, gradient_named, is_called, parameter_route, put
+from .attributes import Route, Whereabouts, arrays_in, gradient_named, is_called, parameter_route, put
 from .conventions import LEARNING_RATE, SPREAD, Offer, bias_shape
 from .outcomes import FAULTS, Absent, Outcome, as_array, raised
 
@@ -91,7 +91,7 @@ class ManualRun:
             if gradient_named(route) is not None and np.ndim(array) and candidate.kind == "layer":
                 array[...] = 0
         for role, route in self._parameter_routes(arrays).items():
-            sources[role] = Source(route)
+            sources[role] = Whereabouts(route)
             self._set(
                 arrays, route, self._bias_for(arrays[route]) if role == "bias" else self.offer["weight"]
             )
@@ -130,7 +130,7 @@ class ManualRun:
     def _set(self, arrays: Mapping[Route, Any], route: Route, value: Any) -> None:
         own = arrays[route]
         if np.ndim(own) and isinstance(own, torch.Tensor) != isinstance(value, torch.Tensor):
-            raise LookupError(f"{Source(route)} is no {type(value).__name__}")
+            raise LookupError(f"{Whereabouts(route)} is no {type(value).__name__}")
         if isinstance(own, torch.Tensor):
             own.data = value.clone()
         elif isinstance(own, np.ndarray) and own.dtype == value.dtype:
@@ -187,14 +187,14 @@ class ManualRun:
 
     def _sources(
         self, gradients: list[str], before: Mapping[Route, Any], after: Mapping[Route, Any]
-    ) -> dict[str, Source]:
+    ) -> dict[str, Whereabouts]:
         """Where each gradient is, as its shape and its name suggest. What is returned counts first."""
         numbers = {route: array for route, array in after.items() if isinstance(array, np.ndarray)}
         returned = [route for route in numbers if route[0] == "returned" and len(route) <= 3]
         changed = [
             r for r in numbers if r[0] != "returned" and not np.array_equal(before.get(r, ()), numbers[r])
         ]
-        sources: dict[str, Source] = {}
+        sources: dict[str, Whereabouts] = {}
 
         def fits(result: str, route: Route) -> bool:
             if result == "grad_bias":
@@ -214,19 +214,19 @@ class ManualRun:
         for result in gradients:
             role, taken = result.removeprefix("grad_"), {source.route for source in sources.values()}
             named = [route for route in changed if gradient_named(route) in (role, "")]
-            options = [Source(route) for route in returned + named] + [
-                Source(u, True) for u in updates[result]
+            options = [Whereabouts(route) for route in returned + named] + [
+                Whereabouts(u, True) for u in updates[result]
             ]
             options = [
                 source for source in options if source.route not in taken and fits(result, source.route)
             ]
             sources |= {result: options[0]} if options else {}
         # What is left has the wrong shape, or was never written.
-        spare = [route for route in returned if Source(route) not in sources.values()]
+        spare = [route for route in returned if Whereabouts(route) not in sources.values()]
         for result in (result for result in gradients if result not in sources):
             named = [route for route in numbers if gradient_named(route) == result.removeprefix("grad_")]
             if spare or named:
-                sources[result] = Source(spare.pop(0) if spare else named[0])
+                sources[result] = Whereabouts(spare.pop(0) if spare else named[0])
         return sources
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .attributes import Route, Source
+from .attributes import Route, Whereabouts
 
 # All that a candidate may raise. A KeyboardInterrupt is the user's, and passes.
 FAULTS = (Exception, SystemExit)
@@ -48,7 +48,7 @@ class Outcome:
     positions: tuple[int, ...] = ()  # where `backward` put each argument's gradient, if out of order
     mutated: tuple[str, ...] = ()
     keys: tuple[str, ...] = ()  # those that it read from a dict of settings
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, Whereabouts] = field(default_factory=dict)
     returns_cache: bool = False
     bias_shape: tuple[int, ...] = ()  # in which the bias was added to a layer's own
     rates: dict[Route, float] = field(default_factory=dict)  # a layer's learning rates, as they were set

@@ -14,7 +14,7 @@ from .trials import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recording(Candidate):
+class RecordedCandidate(Candidate):
     """Other cases go to the candidate itself, if it is at hand and can't take this process down."""
 
     trial: Trial
@@ -38,7 +38,7 @@ class Recording(Candidate):
         return Outcome(dict.fromkeys(self.results, absent))
 
 
-def recording(trial: Trial, label: str, candidate: Candidate | None) -> Recording:
+def recording(trial: Trial, label: str, candidate: Candidate | None) -> RecordedCandidate:
     op = trial.case.op
     if candidate is None or candidate.worker:
         anything = Binding(tuple(Slot(role, role) for role in (*SETTINGS, "bias")))
@@ -47,4 +47,4 @@ def recording(trial: Trial, label: str, candidate: Candidate | None) -> Recordin
         )
     known = {field.name: getattr(candidate, field.name) for field in fields(Candidate)}
     known["precision"] = trial.precision
-    return Recording(**known, trial=trial, label=label)
+    return RecordedCandidate(**known, trial=trial, label=label)

@@ -15,7 +15,7 @@ from .cases import SETTINGS, Operands, SeededCase
 from .isolation import undisturbed
 from .options import space_of
 from .outcomes import Absent, Outcome
-from .recordings import Recording
+from .recordings import RecordedCandidate
 from .sketches import sketch_of
 from .trials import Subject, works_in_float32
 
@@ -71,7 +71,7 @@ def candidate_results(
 def _outcome(candidate: Candidate, case: SeededCase, operands: Operands) -> tuple[Outcome, str]:
     """With the precision that it is held to."""
     precision = candidate.precision or candidate.convention.dtype
-    if isinstance(candidate, Recording) and (outcome := candidate.replay(case, operands)):
+    if isinstance(candidate, RecordedCandidate) and (outcome := candidate.replay(case, operands)):
         return outcome, precision
     if candidate.built_in.get("bias") and not case.bias:  # it can't do without one
         case = replace(case, bias=True)

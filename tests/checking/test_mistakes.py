@@ -95,7 +95,6 @@ def test_the_kernels_pass_without_an_edit(result):
     [
         (("0 <= ih <", "0 < ih <"), "", "only in the first row; they hold zero"),
         (("if 0 <= ih", "if c < 16 and 0 <= ih"), "in_channels >= ", "only from channel 16 on"),
-        (("x_position(cols, ow, kw)", "abs(x_position(cols, ow, kw))"), "padding > 0", ""),
     ],
 )
 def test_an_unknown_mistake_gets_its_trigger_and_its_place(edit, trigger, location):
@@ -103,6 +102,14 @@ def test_an_unknown_mistake_gets_its_trigger_and_its_place(edit, trigger, locati
     summary = ce.check(candidate, **options).to_dict()["results"]["grad_input"]
     assert summary["trigger"].startswith(trigger)
     assert location in summary["location"]
+
+
+def test_a_condition_that_some_cases_meet_and_pass_is_not_stated():
+    """Mirrored padding needs some padding to show, but on an input one cell wide it still doesn't."""
+    candidate, options = mutants.mutant(
+        "grad_input", "x_position(cols, ow, kw)", "abs(x_position(cols, ow, kw))"
+    )
+    assert ce.check(candidate, **options).wrong == {"grad_input": ""}
 
 
 def without_settings(gradient):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...candidates.attributes import Source
+from ...candidates.attributes import Whereabouts
 from ...candidates.calling import Candidate, name_of
 from ...candidates.conventions import SPELLINGS, Offer
 from ...candidates.outcomes import FAULTS
@@ -124,7 +124,7 @@ def manual_call(candidate: Candidate, trial: Trial, names: Mapping[str, str], re
         made = call("build") if candidate.kind == "layer class" else f"copy.deepcopy({names['build']})"
         lines += [f"layer = {made}", *([call("prepare")] if "prepare" in candidate.stages else [])]
         lines += [f"{call('forward')}  # which makes its parameters"] * outcome.warmed_up
-        lines += [f"{Source(route)} = {rate}" for route, rate in outcome.rates.items()]
+        lines += [f"{Whereabouts(route)} = {rate}" for route, rate in outcome.rates.items()]
         lines += _parameters(candidate, trial)
     if "forward" in candidate.stages:
         lines.append(f"output = {call('forward')}")
