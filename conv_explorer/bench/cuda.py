@@ -16,12 +16,13 @@ from torch import Tensor
 
 from .. import functional
 from ..kernels.cuda.availability import require, status
+from ..oracle import TOLERANCES
 from .layers import Layer, load
 from .timing import columns
 
 FORMATS = ("contiguous", "channels_last")
 SIDES = ("ours", "torch")
-TOLERANCE = 1e-5
+TOLERANCE = TOLERANCES["kernels"]["float32"]  # the oracle itself would take minutes on the CPU
 CALLS, ROUNDS = 10, 3
 LARGE_FLOPS = 10**10  # a layer that fills a GPU
 # For an H100, with how each is printed.

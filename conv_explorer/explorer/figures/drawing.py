@@ -14,7 +14,7 @@ from ..sheet import FILLER, Panel, Product, TooLarge, Window
 from ..terms import Index, Planes
 from ..views import is_wired, sheet_of
 from . import inspector, layout
-from .layout import Block
+from .layout import Placed
 from .panels import Plane
 from .picture import ALARM, SOFT, Picture, write
 from .trail import Spot, Trail, lead_of, sources_of, stamp_at, stamp_count, stamped, through, twins
@@ -125,7 +125,7 @@ class Drawing:
             axes.set_axis_off()
         return figure
 
-    def _words(self, words: str, size: float = 9, **look: Any) -> Block:
+    def _words(self, words: str, size: float = 9, **look: Any) -> Placed:
         lines = textwrap.wrap(words, int((self.width - 1) / inspector.LETTER_WIDTH * 9 / size))
         height = LINE_HEIGHT * size / 9
 
@@ -133,9 +133,9 @@ class Drawing:
             for number, line in enumerate(lines):
                 write(axes, x + self.width / 2, y + 0.2 + (number + 0.5) * height, line, size, **look)
 
-        return Block(self.width, len(lines) * height + 0.2 * bool(lines), draw)
+        return Placed(self.width, len(lines) * height + 0.2 * bool(lines), draw)
 
-    def _grids(self, shown: dict[Panel, Plane], moment: Moment, trail: Trail) -> list[tuple[str, Block]]:
+    def _grids(self, shown: dict[Panel, Plane], moment: Moment, trail: Trail) -> list[tuple[str, Placed]]:
         """Each step with its caption."""
         case, steps = self.case, self.sheet.steps
         rows = [[shown[item] if isinstance(item, Panel) else item for item in step.items] for step in steps]
@@ -155,7 +155,7 @@ class Drawing:
                 grids.append((step.caption, layout.row(items)))
         return grids
 
-    def _stamps(self, items: list[Plane | str], moment: Moment, stamp: int) -> tuple[str, Block]:
+    def _stamps(self, items: list[Plane | str], moment: Moment, stamp: int) -> tuple[str, Placed]:
         """The stamp and the pile stand between the operands and the result."""
         case, link, planes = self.case, self.links[0], moment.planes
         panels, cells = stamped(case, link, planes, stamp)
@@ -218,7 +218,7 @@ class Drawing:
                         )
                 count += len(met[0])
 
-    def _inspector(self, moment: Moment, trail: Trail) -> list[Block]:
+    def _inspector(self, moment: Moment, trail: Trail) -> list[Placed]:
         case, sheet, (panel, at) = self.case, self.sheet, moment.subject
         index, running = (*lead_of(case, panel, moment.planes), *at), trail.running()
         flat = np.ravel_multi_index(index, panel.values.shape) if panel.ids is None else panel.ids[index]

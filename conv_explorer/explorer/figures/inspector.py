@@ -9,7 +9,7 @@ from ..digest import digest
 from ..sheet import Sheet
 from ..terms import Index, Sum
 from ..text import number
-from .layout import Block
+from .layout import Placed
 from .picture import ACCENT, ALARM, INK, SOFT, heat_image, pair_colour, write
 from .trail import Trail
 
@@ -20,7 +20,7 @@ def _label(*factors: float) -> str:
     return "×".join(f"({number(value, 3)})" if value < 0 else number(value, 3) for value in factors)
 
 
-def chips(trail: Trail, term: int | None, width: float) -> Block:
+def chips(trail: Trail, term: int | None, width: float) -> Placed:
     """Every term. Those after `term` are grey."""
     labels = [*map(_label, *trail.factors()), *map(_label, trail.added())]
     widths = [(len(label) + 3.5) * LETTER_WIDTH for label in labels]
@@ -44,10 +44,10 @@ def chips(trail: Trail, term: int | None, width: float) -> Block:
                 write(axes, x, y - 0.3, "+" if at else "", 9)
                 x += widths[at]
 
-    return Block(width, 0.85 * len(lines), draw)
+    return Placed(width, 0.85 * len(lines), draw)
 
 
-def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Block:
+def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Placed:
     """For a sum of too many terms to list. `letter` is that of its blocks."""
 
     def draw(axes: Axes, left: float, y: float) -> None:
@@ -79,10 +79,10 @@ def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width
             plot.set_title(title, size=9)
             plot.tick_params(labelsize=7)
 
-    return Block(width, 5.1, draw)
+    return Placed(width, 5.1, draw)
 
 
-def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | None) -> Block:
+def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | None) -> Placed:
     """`index` is the cell's in the sheet's result. A cell on the way to it has only its sum."""
     total, is_partial = running.item(-1), term is not None and term < len(running) - 2
     shown = (
@@ -123,4 +123,4 @@ def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | 
             weight="bold",
         )
 
-    return Block(5 * (len(shown) + bool(verdict)), 2, draw)
+    return Placed(5 * (len(shown) + bool(verdict)), 2, draw)

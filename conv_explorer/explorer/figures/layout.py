@@ -18,7 +18,7 @@ SIGN_WIDTH, TITLE_HEIGHT, WIDEST_ROW = 1.5, 1.0, 44  # in cells
 MOST_WIRED, PRODUCT_WIDTH = 9, 1.9
 
 
-class Block(NamedTuple):
+class Placed(NamedTuple):
     """Something to draw with its top left corner at a point."""
 
     width: float
@@ -26,7 +26,7 @@ class Block(NamedTuple):
     draw: Callable[[Axes, float, float], None]
 
 
-def joined(blocks: Sequence[Block], *, down: bool = False) -> Block:
+def joined(blocks: Sequence[Placed], *, down: bool = False) -> Placed:
     """Side by side or one below the other, and centred the other way."""
     width = (max if down else sum)(block.width for block in blocks)
     height = (sum if down else max)(block.height for block in blocks)
@@ -38,13 +38,13 @@ def joined(blocks: Sequence[Block], *, down: bool = False) -> Block:
             )
             x, y = (x, y + block.height) if down else (x + block.width, y)
 
-    return Block(width, height, draw)
+    return Placed(width, height, draw)
 
 
-def _block(item: Plane | str, title_below: bool = False) -> Block:
+def _block(item: Plane | str, title_below: bool = False) -> Placed:
     if isinstance(item, str):
         size = 26 if item == "⋆" else 16  # the star's glyph is small
-        return Block(
+        return Placed(
             SIGN_WIDTH, 0, lambda axes, x, y: write(axes, x + SIGN_WIDTH / 2, y, item, size, color=SOFT)
         )
     has_key = item.panel.shaded or not item.has_numbers
@@ -55,11 +55,11 @@ def _block(item: Plane | str, title_below: bool = False) -> Block:
         level = y + 2 * margin + item.height - 0.5 if title_below else y + margin - 0.45
         write(axes, x + width / 2, level, item.title, weight="bold")
 
-    return Block(width, item.height + 2 * margin, draw)
+    return Placed(width, item.height + 2 * margin, draw)
 
 
-def row(items: Sequence[Plane | str], *, wraps: bool = True) -> Block:
-    lines: list[list[Block]] = [[]]
+def row(items: Sequence[Plane | str], *, wraps: bool = True) -> Placed:
+    lines: list[list[Placed]] = [[]]
     for at, item in enumerate(items):
         following = sum(_block(each).width for each in items[at : at + 2])
         if (
@@ -72,7 +72,7 @@ def row(items: Sequence[Plane | str], *, wraps: bool = True) -> Block:
     return joined([joined(line) for line in lines], down=True)
 
 
-def product(items: Sequence[Plane | str]) -> Block:
+def product(items: Sequence[Plane | str]) -> Placed:
     """The operands, then the three matrices with their edges in line, then the result."""
     planes = {item.panel.place: item for item in items if isinstance(item, Plane) and item.panel.place}
     left, top, middle = (planes[place] for place in PLACES)
@@ -97,7 +97,7 @@ def product(items: Sequence[Plane | str]) -> Block:
         write(axes, right + top.width / 2, y - 0.45, top.title, weight="bold")
         write(axes, right + top.width / 2, low + middle.height + 0.5, middle.title, weight="bold")
 
-    matrices = Block(
+    matrices = Placed(
         indent + left.width + gap + middle.width, top.height + gap + middle.height + 2 * TITLE_HEIGHT, draw
     )
     sources = joined([_block(item) for item in items[: items.index("→")]], down=True)
@@ -105,7 +105,7 @@ def product(items: Sequence[Plane | str]) -> Block:
     return joined([sources, _block("→"), matrices, *map(_block, after)])
 
 
-def wired(items: Sequence[Any], trail: Trail | None, term: int | None) -> Block:
+def wired(items: Sequence[Any], trail: Trail | None, term: int | None) -> Placed:
     """The two rows of factors, with lines to the products between them, and then the result."""
     first, _, second, *rest = items
     numbers: Sequence[int] = ()
@@ -115,7 +115,7 @@ def wired(items: Sequence[Any], trail: Trail | None, term: int | None) -> Block:
         numbers = range(start, min(start + MOST_WIRED, trail.first + trail.per_block))
     width = PRODUCT_WIDTH * len(numbers) * max(first.stretch, second.stretch)
     rows = joined(
-        [_block(first), Block(width, 1.8, lambda *_: None), _block(second, title_below=True)], down=True
+        [_block(first), Placed(width, 1.8, lambda *_: None), _block(second, title_below=True)], down=True
     )
 
     def draw(axes: Axes, x: float, y: float) -> None:
@@ -145,10 +145,10 @@ def wired(items: Sequence[Any], trail: Trail | None, term: int | None) -> Block:
     return joined([rows._replace(draw=draw), *map(_block, rest)])
 
 
-def twinned(upper: Sequence[Plane | str], lower: Sequence[Plane | str]) -> Block:
+def twinned(upper: Sequence[Plane | str], lower: Sequence[Plane | str]) -> Placed:
     """Two rows, with a line between each two planes that hold the same numbers."""
     rows = row(upper, wraps=False), row(lower, wraps=False)
-    both = joined([rows[0], Block(0, 1.6, lambda *_: None), rows[1]], down=True)
+    both = joined([rows[0], Placed(0, 1.6, lambda *_: None), rows[1]], down=True)
 
     def draw(axes: Axes, x: float, y: float) -> None:
         both.draw(axes, x, y)

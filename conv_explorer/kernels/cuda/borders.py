@@ -20,7 +20,7 @@ from .language import device, i32, u32
 from .problem import Relabelled, Stepping
 
 
-class Border(NamedTuple):
+class Rim(NamedTuple):
     depth: int  # the lowest bit of each axis's field, or 0 if that axis never leaves the source
     row: int
     col: int
@@ -28,7 +28,7 @@ class Border(NamedTuple):
     sizes: int
 
 
-def border_of(p: Relabelled) -> Border | None:
+def border_of(p: Relabelled) -> Rim | None:
     """None if the fields don't fit in 32 bits, which takes a padded plane of 2^28 cells or volume of 2^26."""
     units, guards, sizes, unit = [], 0, 0, 1
     for walk in p.walks:
@@ -42,7 +42,7 @@ def border_of(p: Relabelled) -> Border | None:
     if unit > 2**32:
         return None
     # With no field at all, one that always passes is left, so that a term can still be made to fail.
-    return Border(units[0], units[1], units[2], guards or 1, sizes or 1)
+    return Rim(units[0], units[1], units[2], guards or 1, sizes or 1)
 
 
 def _reach(walk: Stepping) -> tuple[int, int]:
@@ -53,17 +53,17 @@ def _reach(walk: Stepping) -> tuple[int, int]:
 
 
 @device
-def packed(border: Border, d: int, h: int, w: int) -> int:
+def packed(border: Rim, d: int, h: int, w: int) -> int:
     return i32(d * border.depth + h * border.row + w * border.col)
 
 
 @device
-def limits_of(border: Border, word: int) -> tuple[int, int]:
+def limits_of(border: Rim, word: int) -> tuple[int, int]:
     """What `is_within` needs to know of a term, from the packed step that the term adds to a position."""
     return i32(word + border.guards), i32(word + border.guards - border.sizes)
 
 
 @device
-def is_within(border: Border, word: int, low: int, high: int) -> bool:
+def is_within(border: Rim, word: int, low: int, high: int) -> bool:
     """Of a pixel's packed position and a term's limits. Equal limits never pass."""
     return u32((~u32(u32(word) + u32(low)) | u32(u32(word) + u32(high))) & u32(border.guards)) == 0

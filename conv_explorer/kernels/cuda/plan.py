@@ -12,7 +12,7 @@ import numpy as np
 
 from ...geometry import ceil_div
 from . import strips, sums, tiled
-from .borders import Border, border_of
+from .borders import Rim, border_of
 from .floats import FORMATS, Format
 from .language import Kernel
 from .launch import Launch
@@ -105,9 +105,7 @@ def _is_closer(stride: int, than: int) -> bool:
     return 0 < abs(stride) < abs(than)
 
 
-def _tiled(
-    p: Relabelled, given: np.dtype, written: np.dtype, multiprocessors: int, border: Border
-) -> Launches:
+def _tiled(p: Relabelled, given: np.dtype, written: np.dtype, multiprocessors: int, border: Rim) -> Launches:
     terms, cells = prod(_terms(p)), _cells(p)
     choices = []
     for tile in tiles_for(FORMATS[given]):

@@ -6,7 +6,7 @@ term `(c, kd, kh, kw)`. A line is a filter or a pixel, counted from the corner o
 
 from typing import NamedTuple
 
-from .borders import Border, limits_of, packed
+from .borders import Rim, limits_of, packed
 from .language import device, divide, i32, smaller, u32
 from .problem import Phase, Relabelled, digits, offset, phase_of
 
@@ -40,7 +40,7 @@ class Schedule(NamedTuple):
     interleave_terms: bool
     source_along_terms: bool
     filter_along_terms: bool
-    border: Border
+    border: Rim
 
 
 class Job(NamedTuple):
