@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 
 import pytest
@@ -38,3 +39,27 @@ def test_every_public_name_exists_and_is_on_the_api_page():
     assert [
         name for prefix, name in names if f"{prefix}.{name}" not in page and f"ce.{name}" not in page
     ] == []
+
+
+def written(name, function):
+    whole = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in whole.parameters.values()]
+    return name + str(whole.replace(parameters=bare, return_annotation=whole.empty)).replace("'", '"')
+
+
+def signatures():
+    """Those of the other ranks are left out, as the page gives them by those of 2-D."""
+    modules = {"ce": ce, "ce.grad": ce.grad, "ce.nn": ce.nn, "ce.recipes": ce.recipes}
+    return [
+        written(f"{prefix}.{name}", getattr(module, name))
+        for prefix, module in modules.items()
+        for name in module.__all__
+        if callable(getattr(module, name))
+        and not re.search("[13]d", name)
+        and not (prefix == "ce.nn" and name in ce.__all__)
+    ]
+
+
+def test_the_api_page_has_every_public_signature():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [signature for signature in signatures() if signature not in page] == []

@@ -57,3 +57,15 @@ def test_notebooks_are_committed_without_outputs():
         ["git", "ls-files", "notebooks/*.ipynb"], cwd=ROOT, text=True
     ).splitlines()
     assert clean == tracked != []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [path.name for path in NOTEBOOKS])
+def test_a_users_copy_of_a_released_notebook_runs(name, tmp_path):
+    stored = subprocess.run(["git", "show", f"fd0def4:notebooks/{name}"], cwd=ROOT, capture_output=True)
+    if stored.returncode:
+        pytest.skip("that release is not in this checkout's history")
+    notebook = nbformat.reads(stored.stdout.decode(), as_version=4)
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
+    client.execute(env=environment(HF_HUB_OFFLINE=1))
+    assert any(cell.get("outputs") for cell in notebook.cells)

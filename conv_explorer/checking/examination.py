@@ -264,7 +264,11 @@ class _Examination:
 
     def _optional_arguments(self, cases: Sequence[SeededCase]) -> None:
         if self.findings.ok:
-            self._twisted("optional-arguments", probes.omission_failure(self.subject, self.space, cases[0]))
+            found = probes.omission_failure(self.subject, self.space, cases[0])
+            # An error stops whoever makes that call, so it is a warning. Wrong numbers are a failure.
+            is_loud = bool(found and all(found[1].verdicts[result] == "raised" for result in found[1].wrong))
+            if not (is_loud and self.findings.warnings):  # it can wait until the graver one is mended
+                self._twisted("optional-arguments", found, is_loud)
 
     def _derivatives(self, cases: Sequence[SeededCase]) -> None:
         subject, findings, candidate = self.subject, self.findings, self.subject.candidate

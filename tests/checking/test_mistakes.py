@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.nn.grad import conv2d_input, conv2d_weight
 
 import conv_explorer as ce
@@ -36,6 +37,14 @@ def test_a_planted_mistake_is_the_only_one_named(name, candidate, options):
 @pytest.mark.parametrize(("name", "candidate", "options"), PLANTED)
 def test_the_name_does_not_depend_on_the_seed(name, candidate, options, seed):
     assert ce.check(candidate, **options, seed=seed).mistakes == [name]
+
+
+@pytest.mark.parametrize(
+    "candidate", [zoo.NeedsItsBias, lambda x, w, stride=1: F.conv2d(x, w)[..., :: stride[0], :: stride[1]]]
+)
+def test_an_error_without_the_optional_arguments_is_a_warning(candidate):
+    report = ce.check(candidate)
+    assert report.ok and report.warnings == ["optional-arguments"], report
 
 
 @pytest.mark.parametrize(("candidate", "options"), zoo.SECOND_ORDER_LOST)

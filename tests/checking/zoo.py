@@ -91,7 +91,7 @@ def _reordered(*order):
     return Conv
 
 
-class _NeedsItsBias(calls.function()):
+class NeedsItsBias(calls.function()):
     @staticmethod
     def backward(ctx, g):
         dx, dw, db, *rest = calls.function().backward(ctx, g)
@@ -156,8 +156,8 @@ PLANTED = {
     "shared-state": [(courses.KeptOnTheClass, {}), (courses.pair("global"), {})],
     "updated-too-early": [(courses.SteppingEarly, {}), (courses.OnTensorsEarly, {})],
     "optional-arguments": [
-        (_NeedsItsBias, {}),
-        (lambda x, w, stride=1: F.conv2d(x, w)[..., :: stride[0], :: stride[1]], {}),
+        (lambda x, w, stride=1: F.conv2d(x, w, stride=stride) * (1 + isinstance(stride, int)), {}),
+        (lambda x, w, padding=0: F.conv2d(x, w, padding=padding) + (padding == 0), {}),
     ],
     "return-count": [(calls.function(returned=3), {}), (loops.function(returned=6), {})],
     "bias-axes": [
