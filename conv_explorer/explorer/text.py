@@ -11,11 +11,13 @@ import numpy as np
 from ..geometry import Settings, compact
 from ..geometry.tables import is_transposed
 from .case import Case
+from .sheet import Sheet
 from .terms import roles_of
 
 SIGNS = {"gather": "⋆", "scatter": "⊗", "correlate": "⋆"}
 _SIGN_WORDS = {
     "⋆": "slide the second over the first, multiply and add",
+    "☆": "slide the first over the second, multiply and add",
     "⊗": "each cell of the first adds a scaled copy of the second",
 }
 # More values than this would bury the code of a snippet.
@@ -70,8 +72,8 @@ def summed_letter(case: Case, result: str) -> str:
     return {"n": "n", "m": m, "c": c}[roles_of(case.op, result).summed]
 
 
-def key(case: Case, result: str) -> list[tuple[list[str], str]]:
-    """The letters and the sign that go with a result's formula, and what they mean."""
+def key(case: Case, result: str, sheet: Sheet, wired: bool) -> list[tuple[list[str], str]]:
+    """What the letters of the formula and of the rulers mean, and the signs, unless wires replace those."""
     axes = "dhw"[-case.rank :]
     where = ("position", "row, column", "plane, row, column")[case.rank - 1]
     meanings = [(["n"], "sample"), (["c"], "input channel"), (["m"], "output channel")]
@@ -79,10 +81,11 @@ def key(case: Case, result: str) -> list[tuple[list[str], str]]:
     for letter, name in (("i", "input"), ("o", "output"), ("k", "kernel")):
         meanings.append(([letter + axis for axis in axes], f"{where} of the {name}"))
     written = set(re.findall(r"\w+", " ".join(formula(case, result))))
-    sign = SIGNS.get(roles_of(case.op, result).primitive)
-    return [entry for entry in meanings if entry[0][0] in written] + (
-        [([sign], _SIGN_WORDS[sign])] if sign else []
-    )
+    written |= {letter for panel in sheet.panels for letter in panel.letters[2:]}
+    if not wired:
+        written |= {item for step in sheet.steps for item in step.items if isinstance(item, str)}
+    meanings += [([sign], words) for sign, words in _SIGN_WORDS.items()]
+    return [entry for entry in meanings if entry[0][0] in written]
 
 
 def _times(factor: int, name: str) -> str:

@@ -146,3 +146,40 @@ def test_the_snippet_can_hold_nan_and_inf():
     code, scope = text.snippet(case.case({"input": np.array([[[[np.nan, -np.inf]]]])}), "grad_bias"), {}
     exec(code, scope)
     assert np.array_equal(scope["input"].detach(), [[[[np.nan, -np.inf]]]], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("view", "result", "signs"),
+    [
+        ("terms", "grad_input", "⊗"),
+        ("convolution", "grad_input", "⋆"),
+        ("matrix", "output", ""),
+        ("im2col", "grad_weight", ""),
+        ("duality", "output", "⋆"),
+        ("duality", "grad_weight", "⋆☆"),
+    ],
+)
+def test_the_key_explains_what_is_drawn(view, result, signs):
+    case = Example().changed(backend="reference").case({})
+    sheet = sheet_of(case, view, result)
+    for wired in (False, True):
+        named = [name for names, _ in text.key(case, result, sheet, wired) for name in names]
+        assert "".join(name for name in named if not name.isalpha()) == ("" if wired else signs)
+        assert {"ih", "iw"} <= set(named)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "Pad grad_output by 2 zeros at the start and 2 zeros at the end."),
+        (
+            {"stride": 2, "padding": 2},
+            "Spread grad_output out, with 1 zero between its cells (stride − 1). Flip",
+        ),
+        ({"padding": 3}, "Crop grad_output by 1 cell at the start and 1 cell at the end."),
+        ({"padding": 2}, "Flip the kernel."),
+    ],
+)
+def test_the_convolutions_caption_names_only_what_happens(settings, words):
+    case = Example().changed(backend="reference", **settings).case({})
+    assert sheet_of(case, "convolution", "grad_input").steps[0].caption.startswith(words)

@@ -171,12 +171,17 @@ class Drawing:
         case, planes, spot = self.case, moment.planes, moment.probe or moment.subject
         for panel, plane in shown.items():
             plane.outlined += map(tuple, twins(case, spot, panel, planes)[:MOST_TRACED])
+        if self.view == "stamp" and moment.probe:
+            shown[moment.subject.panel].outlined.append(moment.subject.at)
         for link in self.links:
             (self._light_reach if moment.probe else self._light_sum)(shown, moment, link)
-        # What is lit in a rearranged copy lights up in the tensor that it was made from too.
+        # What is lit in a rearranged copy lights up in the tensor that it was made from too, and in
+        # the step that made it.
         linked = [panel for link in self.links for panel in link.operands]
         origins = [panel for panel in shown if panel.ids is None and panel not in linked]
         for copy in (panel for panel in linked if panel.ids is not None and not panel.frames):
+            for earlier in (panel for panel in shown if panel.title == copy.title and panel not in linked):
+                shown[earlier].lit += shown[copy].lit
             for cells, terms in shown[copy].lit:
                 for at, term in zip(cells[:MOST_TRACED], terms, strict=False):
                     for origin in origins:
@@ -230,7 +235,7 @@ class Drawing:
             self._words(f"{name} has {len(trail):,} term{'' if len(trail) == 1 else 's'}", weight="bold")
         ]
         if len(trail) <= MOST_LISTED:
-            blocks.append(inspector.chips(trail, moment.term, self.width))
+            blocks.append(inspector.chips(trail, moment.term, self.width, coloured=self.view != "stamp"))
         elif panel is sheet.result:
             terms = (case.counting() if panel.shaded else case).sum(self.result, cell)
             blocks.append(

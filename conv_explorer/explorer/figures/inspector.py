@@ -20,8 +20,8 @@ def _label(*factors: float) -> str:
     return "×".join(f"({number(value, 3)})" if value < 0 else number(value, 3) for value in factors)
 
 
-def chips(trail: Trail, term: int | None, width: float) -> Placed:
-    """Every term. Those after `term` are grey."""
+def chips(trail: Trail, term: int | None, width: float, *, coloured: bool) -> Placed:
+    """Every term. Those after `term` are grey, and all unless `coloured`."""
     labels = [*map(_label, *trail.factors()), *map(_label, trail.added())]
     widths = [(len(label) + 3.5) * LETTER_WIDTH for label in labels]
     lines: list[list[int]] = [[]]
@@ -34,7 +34,7 @@ def chips(trail: Trail, term: int | None, width: float) -> Placed:
         for line in lines:
             x, y = left + (width - sum(widths[n] for n in line)) / 2, y + 0.85
             for at in line:
-                face = pair_colour(at) if term is None or at <= term else "#f2f2f2"
+                face = pair_colour(at) if coloured and (term is None or at <= term) else "#f2f2f2"
                 box = {
                     "facecolor": face,
                     "boxstyle": "round,pad=0.25",

@@ -1,5 +1,6 @@
 """Every result as one forward convolution of rearranged operands."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,8 @@ def _gather(case: Case, result: str) -> list[Step]:
 def _scatter(case: Case, result: str) -> list[Step]:
     names, (lines, groups) = names_of(case.op, result), case.conv.geometry
     ids = picked_ids(ids_of(case, names["y"]), [_spread(axis) for axis in lines])
-    y = rearranged(case, f"{names['y']}, spread", names["y"], "y", ids, filler="inserted zero")
+    state, spread = _spread_words(names["y"], lines)
+    y = rearranged(case, f"{names['y']}, {state}", names["y"], "y", ids, filler="inserted zero")
     w = rearranged(
         case, "weight, flipped", "weight", "w", np.flip(ids_of(case, "weight"), tuple(range(-case.rank, 0)))
     )
@@ -43,18 +45,12 @@ def _scatter(case: Case, result: str) -> list[Step]:
     is_folded = case.conv.padding_mode != "zeros"
     total = Panel("the convolution", values, "x", result, (padded_ids if is_folded else ids_of)(case, result))
 
-    gaps = compact(tuple(axis.stride - 1 for axis in lines))
-    edge = compact(tuple(a.dilation * (a.kernel - 1) - a.padding for a in lines))
-    spread = (
-        f"Put stride − 1 = {gaps} zeros between the cells of {names['y']}, and dilation·(kernel − 1) − "
-        f"padding = {edge} before them (below 0, that crops); fill up the end. Flip the kernel."
-    )
     before = Step(
         spread, [plain_panel(case, names["y"], "y"), "→", y, "", plain_panel(case, "weight", "w"), "→", w]
     )
     caption = (
         f"Slide the flipped kernel with stride 1. A later cell of {names['y']} reached the same cell of "
-        f"{result} through an earlier tap: that is all the flip is."
+        f"{result} through an earlier cell of the kernel: that is all the flip is."
     )
     if is_folded:
         caption += " Each cell of the padding is then added to the cell that it copies."
@@ -67,6 +63,28 @@ def _spread(axis: Axis) -> np.ndarray:
     require_drawable("with its zeros, an axis", axis.x_size + reach)
     o, between = np.divmod(np.arange(axis.x_size + reach) - (reach - axis.padding), axis.stride)
     return np.where((between == 0) & (o >= 0) & (o < axis.y_size), o, PADDING)
+
+
+def _spread_words(name: str, axes: Sequence[Axis]) -> tuple[str, str]:
+    """What `_spread` does to y, in a word and in a caption. Both leave out what doesn't happen."""
+
+    def counted(counts: np.ndarray, noun: str) -> str:
+        count = compact(tuple(counts.clip(0).tolist()))
+        return f"{count} {noun}{'' if count == 1 else 's'}"
+
+    gaps = np.array([(a.stride - 1) * (a.y_size > 1) for a in axes])
+    start = np.array([a.dilation * (a.kernel - 1) - a.padding for a in axes])
+    end = np.array([a.x_size + a.padding - (a.y_size - 1) * a.stride - 1 for a in axes])
+    done = {}
+    if gaps.any():
+        done["spread"] = f"Spread {name} out, with {counted(gaps, 'zero')} between its cells (stride − 1)."
+    for state, verb, noun, sign in (("padded", "Pad", "zero", 1), ("cropped", "Crop", "cell", -1)):
+        edges = {"start": sign * start, "end": sign * end}
+        parts = [f"{counted(n, noun)} at the {edge}" for edge, n in edges.items() if n.max() > 0]
+        if parts:
+            done[state] = f"{verb} {'it' if done else name} by {' and '.join(parts)}."
+    why = ["The start moves by dilation·(kernel − 1) − padding."] * bool(start.any())
+    return next(iter(done), "unchanged"), " ".join([*done.values(), *why, "Flip the kernel."])
 
 
 def _correlate(case: Case, result: str) -> list[Step]:

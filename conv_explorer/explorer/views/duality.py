@@ -39,9 +39,7 @@ def sheet(case: Case, result: str) -> Sheet:
 def _input_first(step: Step) -> Step:
     """With the names in the same order in both rows, the lines between them cross."""
     first, _, second, *rest = step.items
-    if step.panels[0].title != "input":
-        first, second = second, first
-    return step._replace(items=[first, "×", second, *rest])
+    return step if step.panels[0].title == "input" else step._replace(items=[second, "☆", first, *rest])
 
 
 def _dual(case: Case) -> tuple[Case, dict[str, np.ndarray], str]:

@@ -17,7 +17,7 @@ CAPTIONS = {
     "x": "W has a row for each filter, and Y one for each channel of {y}. Each column of Wᵀ Y is one "
     "window of {x}, and is added back where that window lies.",
     "w": "Y has a row for each channel of {y}, and Uᵀ one for each window of {x}. A column of Uᵀ is all that "
-    "one tap saw, so a row times a column is one cell of {w}.",
+    "one cell of the kernel met, so a row times a column is one cell of {w}.",
 }
 
 

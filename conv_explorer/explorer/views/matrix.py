@@ -30,7 +30,7 @@ def sheet(case: Case, result: str) -> Sheet:
     is_padded = case.conv.padding_mode != "zeros"
     x, y = (padded_ids if is_padded else ids_of)(case, names["x"]), ids_of(case, names["y"])
     titles = {"x": "xᵀ", "y": "y", "w": "A"} | {side: {"x": "yᵀ A", "y": "A x", "w": "y xᵀ"}[side]}
-    filler = "no weight: no tap of the kernel joins these two cells"
+    filler = "no weight: no cell of the kernel joins these two"
     left = Matrix(titles["y"], "y", y.reshape(len(y), -1).T, (y_plane[-1], 0))
     top = Matrix(titles["x"], "x", x.reshape(len(x), -1), (0, x_plane[-1]))
     middle = Matrix(titles["w"], "w", _matrix(case, names["w"]), (y_plane[-1], x_plane[-1]), filler)

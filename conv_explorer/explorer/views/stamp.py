@@ -12,7 +12,7 @@ CAPTIONS = {
     "The kernel is not flipped. Where windows overlap, the copies pile up.",
     "correlate": "Each cell of {y} adds a copy of its window of {x}, scaled by that cell, to {w}. "
     "Every copy lands on the same cells, and they pile up.",
-    "gather": "Each tap of the kernel adds a copy of the cells of {x} that it visits, scaled by that tap, "
+    "gather": "Each cell of the kernel adds a copy of the cells of {x} that it visits, scaled by that cell, "
     "to {y}. Every copy lands on the same cells, and they pile up.",
 }
 

@@ -110,13 +110,14 @@ class _Packer:
     def sheet(self, sheet: Sheet) -> Json:
         case, result, panels = self.case, self.selection.result, sheet.panels
         start = first_cell(case, sheet, self.selection)
+        wired = is_wired(case, self.selection.view, result)
         has_digest = not self.whole and self.selection.shown_view == "terms"
         return {
             "title": text.title(case),
             "formula": text.formula(case, result),
-            "key": text.key(case, result),
+            "key": text.key(case, result, sheet, wired),
             "headline": sheet.headline,
-            "wired": is_wired(case, self.selection.view, result),
+            "wired": wired,
             "labels": sheet.labels,
             "unjudged": bool(sheet.unjudged or sheet.ruled),
             "ruled": bool(sheet.ruled),

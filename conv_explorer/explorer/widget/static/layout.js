@@ -7,6 +7,7 @@ const MATRIX_STRETCH = 1.12; // as in cells.css: a matrix's cells are wider, sin
 /** @type {Record<string, string>} */
 const SIGNS = {
   "⋆": "slide the second over the first, multiply the cells that meet, and add",
+  "☆": "slide the first over the second, multiply the cells that meet, and add",
   "⋯": "after all stamps",
   "⊗": "each cell of the first adds a scaled copy of the second",
 };

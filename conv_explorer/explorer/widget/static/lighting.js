@@ -34,12 +34,14 @@ export function lightTwins(lights, panels, spot, planes) {
   }
 }
 
-/** What is lit in a rearranged copy lights up in the tensor that it was made from too.
+/** What is lit in a rearranged copy lights up in the tensor that it was made from too, and in the step that made it.
  * @param {Lights} lights @param {Panel[]} panels @param {Link[]} links @param {Planes} planes */
 export function lightOrigins(lights, panels, links, planes) {
   const linked = links.flatMap((link) => link.operands);
   const origins = panels.filter((panel) => !panel.ids && !linked.includes(panel));
   for (const panel of linked.filter(({ ids }) => ids)) {
+    const earlier = panels.find((other) => other.title === panel.title && !linked.includes(other));
+    for (const area of (earlier && lights.get(panel)) ?? []) if (area.kind !== "twin") lights.add(earlier, area.kind, area);
     for (const area of (lights.get(panel) ?? []).filter(({ number }) => number)) {
       for (const place of range(0, Math.min(countOf(area.lines), MOST_TRACED))) {
         const spot = { panel, at: cellAt(area.lines, place) },

@@ -141,6 +141,7 @@ export class Sheet {
     if (!probe) for (const sum of sums) lightSum(lights, scene, sum, sum === this.sum ? this.term : null);
     else if (!probe.isEmpty) facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes)));
     lightOrigins(lights, this.panels, this.links, planes);
+    if (stamps && probe) lights.addCell("pointed", subject);
     const isHeld = probe ? isSame(probe, this.kept.probe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     for (const grid of this.grids) grid.light(lights.get(grid.panel) ?? []);
