@@ -11,7 +11,7 @@ _CHANNELS = (
 _KERNEL = "(kernel|kern?|filter|filt|conv(olution)?|window|(receptive)?field|k|f)s?"
 _INPUT = "(input|in|x|image|img|prev)s?"
 _SIZE = "(size|sz|shape|dims?|dimensions?|len|length|side)"
-_GRADIENT = "(grad|gradient|derivative|deriv|diff|delta|error|err|eta|sensitivity)s?"
+_GRADIENT = "(gradient|grad|derivative|deriv|diff|delta|error|err|eta|sensitivity)s?"
 
 # Each pattern matches a whole name, in lower case and without its underscores.
 ROLES = {

@@ -1,5 +1,7 @@
 """An explorer on a page, as a user handles it."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.browser.driver import PATIENCE
@@ -27,7 +29,7 @@ class ExplorerOnPage:
         """Open a plane of a result, through the fields above its grid."""
         self.open(result=result)
         panel = self.root.locator(f'[data-panel="{result}"]')
-        shape = map(int, panel.locator("figcaption small").text_content().split("×"))
+        shape = map(int, re.findall(r"\d+", panel.locator("figcaption small").text_content()))
         wanted = [index for index, size in zip(lead, shape, strict=False) if size > 1]
         for number, index in enumerate(wanted):
             panel.locator("input").nth(number).fill(str(index))

@@ -1,3 +1,3 @@
 from conv_explorer.kernels.cuda.availability import status
 
-collect_ignore = [] if status().runs_on else ["running"]
+collect_ignore = ["mocked.py", *([] if status().runs_on else ["running"])]  # each has a process of its own
