@@ -19,7 +19,8 @@ def speedups(result: dict[str, Any]) -> Figure:
         bars = axes.barh(positions + shift, ratios - 1, 0.4, left=1, color=colour, label=label)
         axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
         if "fastest" in summary[name]:
-            fastest = [layer[name]["fastest"]["speedup"] for layer in layers]
+            fastest = np.array([layer[name]["fastest"]["speedup"] for layer in layers])
+            fastest[fastest < 1.25 * ratios] = np.nan  # a mark so near its bar would hide the number
             label = f'with algorithm="fastest": {summary[name]["fastest"]["geometric_mean"]:.2f}'
             axes.plot(fastest, positions + shift, "|", color=colour, markeredgewidth=2, label=label)
     axes.axvline(1, color="black", linewidth=0.8)
@@ -32,7 +33,9 @@ def speedups(result: dict[str, Any]) -> Figure:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("torch's time over ours: forward + grad_input + grad_weight, float32")
     axes.set_title("{cpu}, {threads} threads, torch {torch}".format(**result), fontsize=10)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.legend(
+        handles=[*axes.containers, *axes.lines[:-1]], loc="outside upper center", ncols=2, frameon=False
+    )
     return figure
 
 
