@@ -1,17 +1,14 @@
 """Two more ways to scatter directly, for layers in which adding tap by tap would be most of the work."""
 
-from functools import reduce
-from itertools import product
-from math import prod
-
 from ...geometry import Axis, ceil_div
 from .direct import Direct, Loop, Taps
 from .machine import LINE, Machine
-from .native.records import Multiplication, Packing, Side, Stage
+from .native.records import Multiplication, Packing, Stage
 from .patches import Walk
 from .problem import Problem
 from .scheme import Cost, Pixel, Slab, Tiling
 from .tables import Scratch, Tables, round_up
+from .taps import Apart, AxisTaps
 
 
 class Phases(Direct):
@@ -29,26 +26,17 @@ class Phases(Direct):
         self.strided = problem.axes
         super().__init__(problem.exchanged(map(phase_window, self.strided)), machine, lanewise)
         self.name += ", by phases"
-        self.walks = tuple(Walk(phase_window(a), 1, 1, 1, 1, a.stride, a.stride) for a in self.strided)
-        counts = ([len(phase_taps(axis, phase)) for phase in range(axis.stride)] for axis in self.strided)
-        self.tap_counts = [prod(each) for each in product(*counts)]
 
-    def taps(self, source: Side, other: Side) -> list[Taps]:
-        pitches = zip(source.pitches, other.pitches, self.problem.w.spatial, strict=True)
-        per_axis = []
-        for axis, (in_source, in_other, in_weights) in zip(self.strided, pitches, strict=True):
-            phases = []
-            for phase in range(axis.stride):
-                taps = phase_taps(axis, phase)
-                position = (phase + axis.padding - taps[0]) // axis.stride + phase_window(axis).padding
-                first = Loop(1, position * in_source, phase * in_other, taps[0] * in_weights)
-                phases.append((first, Loop(len(taps), -in_source, 0, axis.stride * in_weights)))
-            per_axis.append(phases)
-        return [
-            Taps(reduce(Loop.plus, firsts), list(loops))
-            for each in product(*per_axis)
-            for firsts, loops in [zip(*each, strict=True)]
-        ]
+    def walk(self, problem: Problem, axis: int) -> Walk:
+        return Walk(problem.axes[axis], 1, 1, 1, 1, self.strided[axis].stride, self.strided[axis].stride)
+
+    def taps_along(self, axis: int) -> list[AxisTaps]:
+        a, found = self.strided[axis], []
+        for phase in range(a.stride):
+            taps = phase_taps(a, phase)
+            position = (phase + a.padding - taps[0]) // a.stride + phase_window(a).padding
+            found.append(AxisTaps(phase, taps, range(position, position - len(taps), -1)))
+        return found
 
 
 def phase_taps(axis: Axis, phase: int) -> range:
@@ -76,6 +64,7 @@ class KernelRows(Direct):
     def __init__(self, problem: Problem, machine: Machine) -> None:
         super().__init__(problem, machine)
         self.name, self.tap_counts = "direct along kernel rows", [problem.taps // problem.cols.kernel]
+        self.apart = Apart((), 1.0)
 
     def along(self, problem: Problem, slab: Slab) -> int:
         return slab.channels * problem.cols.kernel

@@ -18,7 +18,7 @@ from .tables import Scratch, Tables, round_up, unaliased
 # Terms that a tile sums in registers before it adds to memory. More would take a float32 sum beyond 4e-6.
 # Fewer would keep the widest panels of weights in L1, which gains less than the extra stores cost.
 TILE_SUM = 256
-PARTIAL_SUM = 128  # the same for correlate, roughly
+PARTIAL_SUM = 128  # correlate counts its sums in this unit, to know when they need a subtotal
 
 
 class Slab(NamedTuple):
@@ -192,7 +192,7 @@ class Scheme(ABC):
         )
         return leaf(rows=tall), tall, leaf(rows=short), short
 
-    def row_cycles(self, length: int, terms: int) -> float:
+    def row_cycles(self, length: int, terms: float) -> float:
         """For one row of C: its FMAs or its loads, whichever are slower, and its share of a tile's ends."""
         cycles, per_load = 0.0, max(self.lanes * self.problem.item / 32, 1)  # caches give 2 x 32 bytes
         for _, copies, vectors, real in self.panels(length):

@@ -15,8 +15,9 @@ import numpy as np
 from conv_explorer.geometry import Axis, Geometry
 from conv_explorer.geometry.tables import PRIMITIVES
 from conv_explorer.kernels import cpu, reference
-from conv_explorer.kernels.cpu import depthwise, planner, running
+from conv_explorer.kernels.cpu import depthwise, direct, planner, running
 from conv_explorer.kernels.cpu.machine import Machine
+from conv_explorer.kernels.cpu.taps import ways_apart
 from conv_explorer.kernels.cpu.workspace import Workspace
 
 DTYPES = ["float32", "float64"] + ["float16"] * cpu.machine().converts_float16
@@ -168,6 +169,7 @@ def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
     with (
         mock.patch.multiple(cpu, choices=choose_at_random, machine=any_l3),
         mock.patch.object(depthwise, "FEWEST_PRODUCTS"),
+        mock.patch.object(direct, "ways_apart", lambda *axes: [rng.choice(ways_apart(*axes))]),
         mock.patch.object(Machine, "cached", property(lambda _: rng.choice((0, 4 << 20)))),
         mock.patch.object(running, "workspace", guarded_workspace),
     ):

@@ -14,7 +14,7 @@ from numba import types
 
 from ...cache import cached_cfunc, compiled_once
 from ..machine import LINE
-from .memory import add_atomically, call, clear, length, put, read, record
+from .memory import add_atomically, call, clear, length, put, record
 from .prefetch import queue_patch, reset_queue
 from .products import multiply_block
 from .records import (
@@ -28,7 +28,6 @@ from .records import (
     Header,
     Side,
     SlabJob,
-    Span,
     Stage,
     Transform,
 )
@@ -40,6 +39,7 @@ from .transfer import (
     move_pixels,
     move_weights,
     real_size,
+    spans_of,
     spread_bias,
     step,
     word,
@@ -51,11 +51,7 @@ BAND_WORDS = len(Band._fields)
 @step
 def locate(side: Side, tensor: int, scratch: int, index: int, slot: int) -> tuple[Spans, int, int, int]:
     """Patch `index`: its spans, its corner, and its first real cell there and in the tensor."""
-    band, col = divmod(index, length(side.col_spans))
-    layer, row = divmod(band, length(side.row_spans))
-    sample, plane = divmod(layer, length(side.plane_spans))
-    depth, rows = read(Span, side.plane_spans, plane), read(Span, side.row_spans, row)
-    cols = read(Span, side.col_spans, col)
+    sample, (depth, rows, cols) = spans_of(side, index)
     cell = tensor + sample * side.sample + depth.offset + rows.offset + cols.offset
     if side.in_place:
         return (depth, rows, cols), cell, cell, cell
@@ -203,7 +199,7 @@ def apply_weights(frame: int, program: Header, job: SlabJob, scratch: int, packe
         if not stage.streaming or out % LINE:
             look_ahead(program, stage, result, out, scratch, job, block + result.in_place)
         look_ahead(program, stage, source, tensor, scratch, job, block + 1)
-        multiply_block(program, stage, scratch, count, block < 0)
+        multiply_block(program, stage, scratch, (first, stop), count, block < 0)
         poisoned |= transform_sites(result, OUTWARD, scratch, count)
         store_result(program, result, out, scratch, first, stop)
     return poisoned
@@ -227,7 +223,7 @@ def correlate(frame: int, program: Header, job: SlabJob, scratch: int, loaded: b
         count = load_block(program, stage, y, word(frame, y.operand) + job.other, scratch, first, stop)
         look_ahead(program, stage, x, word(frame, x.operand) + job.source, scratch, job, block + 1)
         look_ahead(program, stage, y, word(frame, y.operand) + job.other, scratch, job, block + 1)
-        multiply_block(program, stage, scratch, count, block % period > 0)
+        multiply_block(program, stage, scratch, (first, stop), count, block % period > 0)
     if blocks > period:
         call(program.add, (sums, subtotal, stage.sums_size))
     poisoned = run_transforms(stage.weight_transforms, OUTWARD, scratch, scratch)

@@ -1,28 +1,65 @@
 """Multiplying a block that is ready: each Multiplication of its Stage, as calls of a leaf."""
 
-from .memory import call, length, record
+from .memory import call, length, put, record
 from .microkernel import TERMS_PER_PAUSE
 from .prefetch import pace_queue, queue_range, reset_queue
-from .records import Header, Multiplication, PanelStart, Side, Stage
-from .transfer import step, word
+from .records import Header, Multiplication, PanelStart, Piece, Side, Span, Stage
+from .transfer import spans_of, step, word
 
 Triple = tuple[int, int, int]
 
 
 @step
-def multiply_block(program: Header, stage: Stage, scratch: int, count: int, summing: bool) -> None:
+def multiply_block(
+    program: Header, stage: Stage, scratch: int, patches: tuple[int, int], count: int, summing: bool
+) -> None:
     queue = scratch + stage.queue
     pace_queue(queue, count_pauses(program, stage, count))
     source, source_sites = sites_of(record(Side, stage.source, 0), scratch)
     other, other_sites = sites_of(record(Side, stage.other, 0), scratch)
+    x = record(Side, stage.other if stage.scattering else stage.source, 0)
     for i in range(length(stage.products) if count else 0):
         p = record(Multiplication, stage.products, i)
-        corners, sites = (source, other, scratch), (source_sites, other_sites, count)
-        if program.correlating:
-            sum_over_sites(p, corners, sites, summing, queue)
-        else:
-            sum_over_taps(p, corners, sites, queue)
+        for j in range(length(p.pieces) if p.pieces else 1):
+            corners, sites = (source, other, scratch), (source_sites, other_sites, count)
+            adding = summing if program.correlating else p.adding + j
+            if p.pieces:
+                piece = record(Piece, p.pieces, (p.first_piece + j) % length(p.pieces))
+                corners = (source + piece.source, other + piece.other, scratch + piece.weights)
+                if adding or program.correlating:  # else this piece gives every site its first value
+                    sites = keep_sites(x, patches, piece, sites, scratch + stage.kept)
+                if not (sites[2] or adding):  # a term of zeros gives correlate's sums their first value
+                    sites = (source_sites, other_sites, 1)
+            if sites[2] and program.correlating:
+                sum_over_sites(p, corners, sites, adding, queue)
+            elif sites[2]:
+                sum_over_taps(p, corners, sites, adding, queue)
     reset_queue(queue)
+
+
+@step
+def keep_sites(x: Side, patches: tuple[int, int], piece: Piece, sites: Triple, table: int) -> Triple:
+    """Those of a block's sites at which the piece meets x."""
+    source_sites, other_sites, count = sites
+    kept = site = 0
+    for index in range(*patches):
+        _, (depth, rows, cols) = spans_of(x, index)
+        for plane in range(depth.sites):
+            for row in range(rows.sites):
+                if meets(depth, plane, piece.plane, piece.site_plane) and meets(
+                    rows, row, piece.row, piece.site_row
+                ):
+                    for col in range(cols.sites):
+                        put(table, kept, word(source_sites, site + col))
+                        put(table, count + kept, word(other_sites, site + col))
+                        kept += meets(cols, col, piece.col, piece.site_col)
+                site += cols.sites
+    return table, table + 8 * count, kept
+
+
+@step
+def meets(span: Span, site: int, position: int, site_step: int) -> bool:
+    return site_step == 0 or 0 <= span.origin + site * site_step + position - span.lead < span.real
 
 
 @step
@@ -41,7 +78,7 @@ def count_pauses(program: Header, stage: Stage, count: int) -> int:
         rows, terms = (length(p.taps), count) if program.correlating else (count, length(p.taps))
         if p.planes:
             rows *= length(p.planes)
-        pauses += length(p.panels) * pauses_in(p, rows, terms)
+        pauses += (length(p.pieces) if p.pieces else 1) * length(p.panels) * pauses_in(p, rows, terms)
     return pauses
 
 
@@ -59,7 +96,7 @@ def sum_over_sites(p: Multiplication, corners: Triple, sites: Triple, adding: in
 
 
 @step
-def sum_over_taps(p: Multiplication, corners: Triple, sites: Triple, queue: int) -> None:
+def sum_over_taps(p: Multiplication, corners: Triple, sites: Triple, adding: int, queue: int) -> None:
     (source_sites, result_sites, count), taps = sites, length(p.taps)
     step, tall = even_step(taps, p.terms_per_call), tall_rows(p, length(p.planes) if p.planes else count)
     for site in range(count if p.planes else 1):
@@ -79,7 +116,7 @@ def sum_over_taps(p: Multiplication, corners: Triple, sites: Triple, queue: int)
                 else:
                     rows = (result, result_sites, source, source_sites, count)
                     terms = (source_taps, w, weight_taps)
-                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), p.adding + tap, p.lanes, queue))
+                multiply_rows(p, rows, tall, terms + (min(step, taps - tap), adding + tap, p.lanes, queue))
 
 
 @step

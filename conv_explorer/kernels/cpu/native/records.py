@@ -108,6 +108,20 @@ class PanelStart(NamedTuple):
     weights: int
 
 
+class Piece(NamedTuple):
+    """One tap of the axes that are taken apart: see `taps`. It starts like a PanelStart, to which it adds."""
+
+    source: int
+    other: int
+    weights: int
+    plane: int  # the tap's position in a site's window
+    row: int
+    col: int
+    site_plane: int  # positions from one site to the next, or 0 along an axis that is not apart
+    site_row: int
+    site_col: int
+
+
 class Multiplication(NamedTuple):
     """Calls of the micro-kernel that differ only in their PanelStart."""
 
@@ -124,6 +138,8 @@ class Multiplication(NamedTuple):
     planes: int = 0  # if the rows of C are channels and not sites: tables of those, and of their weights
     plane_weights: int = 0
     weights_ahead: int = 0  # bytes of the next panel's weights to prefetch, in place of the next block
+    pieces: int = 0  # a table of Piece, if the calls are made for each of those
+    first_piece: int = 0
 
 
 class Stage(NamedTuple):
@@ -136,11 +152,13 @@ class Stage(NamedTuple):
     weight_transforms: int
     by_columns: int = False  # whether sites are listed column by column
     by_bands: int = False  # whether a Band per patch is listed in their place
+    scattering: int = False  # whether x is the other side
     zeroed: int = False  # whether a patch of the result starts as zeros
     dirty: int = 0  # bytes of scratch to clear first, because some lanes are never loaded
     sums: int = 0  # correlate: its sums in scratch, their size, and room for their subtotal
     sums_size: int = 0
     subtotal: int = 0
+    kept: int = 0  # in scratch: both sides' sites at which a Piece meets x
     queue: int = 0  # in scratch, and where it ends
     queue_limit: int = 0
     streaming: int = False  # whether the result is written past the caches

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ..machine import LINE
-from .memory import call, clear, length, record
+from .memory import call, clear, length, read, record
 from .records import Corner, Header, Mover, Movers, Packing, Side, Span, Word
 
 Function = TypeVar("Function")
@@ -86,6 +86,16 @@ def move_weights(program: Header, inward: int, packings: int, scratch: int, tens
         for j in range(length(box.corners)):
             corner = record(Corner, box.corners, j)
             move(program, inward, scratch + corner.scratch, tensor + corner.tensor, a, b, c)
+
+
+@step
+def spans_of(side: Side, index: int) -> tuple[int, Spans]:
+    """The sample of a patch, and its spans."""
+    band, col = divmod(index, length(side.col_spans))
+    layer, row = divmod(band, length(side.row_spans))
+    sample, plane = divmod(layer, length(side.plane_spans))
+    depth, rows = read(Span, side.plane_spans, plane), read(Span, side.row_spans, row)
+    return sample, (depth, rows, read(Span, side.col_spans, col))
 
 
 @step
