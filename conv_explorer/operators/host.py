@@ -105,14 +105,15 @@ class Host(ABC):
         return self.run(self.cast(first, dtype), self.cast(second, dtype), self.cast(bias, dtype), task)
 
     def run_channel_sum(self, y: Array, backend: str) -> Array:
-        if self._needs_float32(y, backend):
-            return self.cast(self.run_channel_sum(self.cast(y, self.float32), backend), y.dtype)
-        out = self.new(y, y.shape[1:2], (1,))
+        out, widening = self.new(y, y.shape[1:2], (1,)), self._needs_float32(y, backend)
         if 0 in y.shape:
             return self.zeroed(out)
+        if widening and backend not in TUNED_BACKENDS:
+            return self.cast(self.run_channel_sum(self.cast(y, self.float32), backend), y.dtype)
+        out = self.cast(self.zeroed(out), self.float32) if widening else out
         kernels, view = self.kernels(y, backend, tuned=dtype_name(y.dtype) in TUNED_ITEMS)
         kernels.channel_sum(view(y), view(out))
-        return out
+        return self.cast(out, y.dtype) if widening else out
 
     def channel_sum(self, y: Array, backend: str) -> Array:
         """All axes but the channels' summed. Differentiable, where the host can do that."""

@@ -27,4 +27,9 @@ def program_for(
         return None
     problem = describe(primitive, dtype, shapes, strides, geometry, bias_stride)
     found = choices(problem, machine(), threads, algorithm)
-    return None if all(choice.scheme.smears for choice in found) else Program(found)
+    if not any(choice.scheme.is_final for choice in found):
+        return None
+    if dtype == "bfloat16" and machine().multiplies_pairs and algorithm != "direct":
+        paired = problem.in_pairs(zip(shapes, strides, strict=False))
+        found += choices(paired, machine(), threads, algorithm) if paired else []
+    return Program(sorted(found, key=lambda choice: choice.cycles))

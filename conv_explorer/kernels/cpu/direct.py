@@ -103,7 +103,7 @@ class Direct(Scheme):
         by_pixel = along == p.item and whole_vectors and not crowded
         # Correlate's source may as well be contiguous: each row of a tile then reads along one plane.
         by_plane = p.correlating and strides is p.x and strides.col == p.item and not self.lanewise
-        if p.half or not (by_pixel or by_plane):
+        if p.storage(strides.operand) or not (by_pixel or by_plane):
             return False
         if strides is p.y:
             return all(w.axis.y_size % w.tile == 0 for w in self.walks)

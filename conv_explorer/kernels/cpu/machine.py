@@ -17,6 +17,7 @@ class Machine(NamedTuple):
     l2: int
     l3: int
     converts_float16: bool = False  # in one instruction. Numba links no routine to stand in for it
+    multiplies_pairs: bool = False  # of bfloat16, at twice the rate of float32
 
     @property
     def panel_vectors(self) -> int:
@@ -56,7 +57,8 @@ def machine() -> Machine:
         vector_bytes, registers = 16, 16 if binding.get_process_triple().startswith("x86") else 32
     name = numba.config.CPU_NAME or binding.get_host_cpu_name()
     caches = _cache_size(2, 512 << 10), _cache_size(3, 32 << 20)
-    return Machine(name, vector_bytes, registers, *caches, "f16c" in present)
+    pairs = {"avx512bf16", "sse4a"} <= present  # only AMD has the latter: no gain was measured elsewhere
+    return Machine(name, vector_bytes, registers, *caches, "f16c" in present, pairs)
 
 
 def _cache_size(level: int, default: int) -> int:

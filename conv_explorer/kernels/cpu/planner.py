@@ -71,7 +71,7 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
         schemes.append(KernelRows(p, machine))
     schemes += [Planar(p, machine, vectors) for vectors in Planar.tiles(p, machine)]
     schemes += [kind(p, machine) for kind in (AlongRows, AlongPixels) if kind.applies(p, machine)]
-    if algorithm == "fastest" and Winograd.applies(p):
+    if algorithm == "fastest" and not p.pairs and Winograd.applies(p):
         schemes.append(Winograd(p, machine))
     return schemes
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...geometry import UNIT, Axis, Geometry, Shape
 from ...geometry.tables import PRIMITIVES
-from .native.records import FIRST, OUT, SECOND
+from .native.records import BIAS, FIRST, OUT, SECOND
 
 
 class Strides(NamedTuple):
@@ -40,6 +40,13 @@ class WeightStrides(NamedTuple):
         return self[-3:]
 
 
+class Paired(NamedTuple):
+    """A bfloat16 operand that is read two cells at a time."""
+
+    partner: int  # bytes from a cell to the one that it is paired with
+    loops: tuple[tuple[int, int], ...]  # over all of its cells: counts and strides
+
+
 class Problem(NamedTuple):
     primitive: str
     item: int  # bytes per float, in the arithmetic
@@ -54,6 +61,7 @@ class Problem(NamedTuple):
     w: WeightStrides
     bias: tuple[int, int] | None  # strides of a group and of a channel
     swapped: bool = False  # whether x and y have each other's roles, so that the padding is made up
+    pairs: tuple[Paired, ...] = ()  # of the first and second operand: see `in_pairs`
 
     @property
     def cell(self) -> int:
@@ -123,6 +131,38 @@ class Problem(NamedTuple):
         return self._replace(w=w._replace(start=last_tap, plane=-w.plane, row=-w.row, col=-w.col)).exchanged(
             axes
         )
+
+    def in_pairs(self, operands: Iterable[tuple[Shape, Shape]]) -> "Problem | None":
+        """For bfloat16 `operands` of these shapes and strides: the same sum with half as many terms.
+
+        Two neighbours along the axis that is summed, channels or samples, take the place of one float32,
+        and one instruction adds both of their products. None if that axis is odd.
+        """
+        count, on_sides = {
+            "gather": ("c", {"x": "channel", "w": "c"}),
+            "scatter": ("m", {"y": "channel", "w": "m"}),
+            "correlate": ("batch", {"x": "sample", "y": "sample"}),
+        }[self.primitive]
+        if getattr(self, count) % 2:
+            return None
+        changes, pairs = {count: getattr(self, count) // 2}, []
+        for (side, axis), (shape, strides) in zip(on_sides.items(), operands, strict=True):
+            partner = getattr(getattr(self, side), axis)
+            changes[side] = getattr(self, side)._replace(**{axis: 2 * partner})
+            pairs.append(Paired(partner, tuple(zip(shape, strides, strict=True))))
+        return self._replace(**changes, pairs=tuple(pairs))
+
+    def storage(self, operand: int) -> str:
+        """How an operand's cells are read or written: see `native.halves.Cells`."""
+        if operand == OUT:
+            return "" if self.correlating else self.half
+        if self.pairs and operand != BIAS:  # neighbours in memory are moved as if they were a float32
+            return "" if self.pairs[operand - FIRST].partner == self.cell else "pairs"
+        return self.half
+
+    def cell_of(self, strides: Strides) -> int:
+        """Bytes per cell of a side, as it is moved."""
+        return self.cell if self.storage(strides.operand) else self.item
 
     def exchanged(self, axes: Iterable[Axis]) -> "Problem":
         """With x and y in each other's roles, related by other axes."""

@@ -11,7 +11,9 @@ from ..cache import compiled_once
 from .machine import LINE
 from .native import driver, movers, records
 from .native.prefetch import LONGEST_RANGE, QUEUE_HEADER
+from .native.records import BIAS, FIRST, OUT, SECOND
 from .planner import MEMORY, Choice, tile
+from .problem import Paired, Problem
 from .scheme import PARTIAL_SUM, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
 
@@ -27,9 +29,9 @@ class Program:
         self.address, self.workers, self.scratch_size = _assemble(choices[0], self.tables)
 
     @cached_property
-    def unsmeared(self) -> "Program":
-        """For a second run, after this one may have smeared a NaN or an Inf."""
-        return Program([choice for choice in self.choices if not choice.scheme.smears])
+    def final(self) -> "Program":
+        """For a second run, after this one may have smeared a NaN or an Inf, or lost faint values."""
+        return Program([choice for choice in self.choices if choice.scheme.is_final])
 
 
 def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
@@ -74,12 +76,11 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
         period,
         parts,
         out_size,
-        p.item,
         movers.add(p.item, lanes),
         narrowing
         and movers.copy(4, lanes if out_size >= 4 * lanes else 1, filling=False, halves=(p.half, "")),
-        _movers(p.item, lanes, p.half, True)[1],
-        _movers(p.item, lanes, "" if p.correlating else p.half, False)[1],
+        tables.add([_movers(p, lanes, operand) for operand in (BIAS, FIRST, SECOND, OUT)]),
+        tables.add([(FIRST + i, tables.add(_steps(paired))) for i, paired in enumerate(p.pairs)]),
     )
     return tables.add([header]), workers, workers * scratch_size + partial_results
 
@@ -116,9 +117,22 @@ def _patch_ranges(choice: Choice, tiling: Tiling) -> list[tuple[int, int]]:
     return list(pairwise(unit // len(starts) * per_sample + starts[unit % len(starts)] for unit in firsts))
 
 
+def _steps(operand: Paired) -> list[tuple[int, int]]:
+    """Its loops in the order of memory. One along which the cells repeat is taken once."""
+    loops = [(count, stride) for count, stride in operand.loops if count > 1 and stride]
+    return sorted(loops, key=lambda loop: abs(loop[1])) or [(1, 0)]
+
+
+def _movers(p: Problem, lanes: int, operand: int) -> records.Movers:
+    storage, inward = p.storage(operand), operand != OUT
+    partner = p.pairs[operand - FIRST].partner if storage == "pairs" else 0
+    _, *leaves = _mover_tables(p.item, lanes, storage, inward)
+    return records.Movers(inward, p.item, 2 if storage else p.item, partner, *leaves)
+
+
 @compiled_once
-def _movers(item: int, lanes: int, half: str, inward: bool) -> tuple[Tables, int]:
-    """The address of a `Movers`, and the tables that keep it alive."""
+def _mover_tables(item: int, lanes: int, half: str, inward: bool) -> tuple[Tables, int, int, int]:
+    """What keeps the tables alive, and their addresses."""
     tables, part, halves = Tables(), movers.SHUFFLE_BYTES // item, ("", half) if inward else (half, "")
     counts = [count for count in (16, 8, 4, 2) if part <= count <= lanes]
     copies, fills = (
@@ -132,4 +146,4 @@ def _movers(item: int, lanes: int, half: str, inward: bool) -> tuple[Tables, int
         records.Mover(movers.transpose(item, lanes, a_block=a, b_block=b, inward=inward, halves=halves), a, b)
         for a, b in blocks
     ]
-    return tables, tables.add([(2 if half else item, *map(tables.add, (copies, fills, transposes)))])
+    return tables, tables.add(copies), tables.add(fills), tables.add(transposes)

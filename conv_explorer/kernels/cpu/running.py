@@ -23,7 +23,7 @@ def run_one(program: Program, addresses: Addresses, team: int | None) -> None:
     else:
         launch(program.entry.address, ctypes.addressof(frame), program.workers, team)
     if frame[POISONED]:
-        run_one(program.unsmeared, addresses, team)
+        run_one(program.final, addresses, team)
 
 
 def fit_together(scratch_size: int, other_size: int) -> bool:
@@ -52,4 +52,4 @@ def run_both(programs: tuple[Program, ...], addresses: tuple[Addresses, ...], te
         launch(one.entry.address, ctypes.addressof(frame), workers, team)
     for program, where, counters in zip(programs, addresses, (frame, partner), strict=True):
         if counters[POISONED]:
-            run_one(program.unsmeared, where, team)
+            run_one(program.final, where, team)

@@ -111,6 +111,11 @@ class Scheme(ABC):
         return p.swapped and not p.scattering and not self.unpadded
 
     @property
+    def is_final(self) -> bool:
+        """Whether its result stands whatever the values are."""
+        return not (self.smears or self.problem.pairs)
+
+    @property
     def unpadded(self) -> bool:
         """Whether every window lies inside x."""
         return all(
@@ -123,8 +128,9 @@ class Scheme(ABC):
         """For a scheme that smears: a look at the packed weights, or at correlate's sums, for NaN and Inf."""
         if not self.smears:
             return []
-        item = self.problem.item
-        return [Transform(check(item, self.machine.vector_bytes // item), start, 0, 0, start, 0, 0, size)]
+        p = self.problem
+        leaf = check(p.item, self.machine.vector_bytes // p.item, paired=bool(p.pairs) and not p.correlating)
+        return [Transform(leaf, start, 0, 0, start, 0, 0, size)]
 
     @property
     def streaming(self) -> bool:
@@ -189,6 +195,7 @@ class Scheme(ABC):
             vectors=vectors,
             lanewise=self.lanewise,
             streaming=self.streaming,
+            paired=bool(self.problem.pairs),
         )
         return leaf(rows=tall), tall, leaf(rows=short), short
 
@@ -225,7 +232,8 @@ class Scheme(ABC):
         p, on_x = self.problem, strides is self.problem.x
         (lanes, lane_stride, _, _), _ = self.runs(strides, pixel, groups, channels)
         col = strides.col * (self.cols.x_step if on_x else self.cols.y_step)
-        per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == p.cell else 0.4 if col == p.cell else 1.2
+        cell = p.cell_of(strides)
+        per_float = 1.2 if lanes < 4 else 0.2 if lane_stride == cell else 0.4 if col == cell else 1.2
         return per_float * groups * channels * self.pixels(on_x)
 
     def pixels(self, on_x: bool) -> int:

@@ -7,10 +7,12 @@ Operands are small integers, so a direct algorithm must be exact. Some hold NaN 
 import random
 import sys
 from collections import Counter
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest import mock
 
 import numpy as np
+import torch
 
 from conv_explorer.geometry import Axis, Geometry
 from conv_explorer.geometry.tables import PRIMITIVES
@@ -20,9 +22,9 @@ from conv_explorer.kernels.cpu.machine import Machine
 from conv_explorer.kernels.cpu.taps import ways_apart
 from conv_explorer.kernels.cpu.workspace import Workspace
 
-DTYPES = ["float32", "float64"] + ["float16"] * cpu.machine().converts_float16
+DTYPES = ["float32", "float64", "bfloat16"] + ["float16"] * cpu.machine().converts_float16
 GUARD = 256  # cells on each side of a buffer
-MARK = 12344.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
+MARK = 12288.0  # around `out`. Around operands it is NaN, which spoils any sum that reads it.
 
 
 def pointwise_axis(rng):
@@ -121,11 +123,26 @@ def random_operand(rng, values, shape, order, dtype, spoilt):
     return np.broadcast_to(array[:, :1, ..., :1], shape) if rng.random() < 0.03 else array
 
 
-def run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads):
+@contextmanager
+def as_bfloat16(*arrays):
+    """NumPy has no such type, so float16 stands in, and the buffers hold bfloat16's bits during the call."""
+    buffers = [torch.from_numpy(owner(array)) for array in arrays if array is not None]
+    for buffer in buffers:
+        buffer.view(torch.bfloat16).copy_(buffer.bfloat16())
+    yield
+    for buffer in buffers:
+        buffer.copy_(buffer.view(torch.bfloat16).half())
+
+
+def owner(array):
+    return array if array.base is None else owner(array.base)
+
+
+def run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads, dtype=None):
     shapes, strides = (first.shape, second.shape), (first.strides, second.strides, out.strides)
     bias_stride = None if bias is None else bias.strides[0]
     program = cpu.program_for(
-        primitive, out.dtype.name, shapes, strides, geometry, bias_stride, algorithm, threads
+        primitive, dtype or out.dtype.name, shapes, strides, geometry, bias_stride, algorithm, threads
     )
     cpu.run_one(program, [0 if a is None else a.ctypes.data for a in (bias, first, second, out)], None)
 
@@ -153,8 +170,8 @@ def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
         if rng.random() < 0.7:
             slab, sites = rng.choice(choice.scheme.slabs()), rng.choice((1, 2, 5, 13, 40, 300))
             choice = choice._replace(slab=slab, sites=sites, splits=rng.choice((1, 2, 3, 5)), workers=threads)
-        chosen.append(choice)
-        return [choice, rng.choice([c for c in found if not c.scheme.smears])]
+        chosen.append(choice._replace(cycles=-bool(problem.pairs)))
+        return [chosen[-1], *([] if problem.pairs else [rng.choice([c for c in found if c.scheme.is_final])])]
 
     def any_l3():
         """With a last cache of no size, any result that can be is written past the caches."""
@@ -175,7 +192,8 @@ def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
     ):
         for _ in range(count):
             winograd = variety * (rng.random() < 0.3)
-            primitive, dtype = rng.choice(list(PRIMITIVES)), rng.choice(dtypes)
+            primitive, named = rng.choice(list(PRIMITIVES)), rng.choice(dtypes)
+            dtype = named.removeprefix("b")
             rows, cols = random_axis(rng, winograd), random_axis(rng, winograd)
             groups = rng.choice((1, 1, 1, 2, 5, 16, 21))
             channels = (
@@ -186,7 +204,7 @@ def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
                 else (1, 1, 2, 4)
             )
             groups = min(groups, 2) if winograd else groups
-            batch, c, m = rng.choice((1, 2, 3)), rng.choice(channels), rng.choice(channels)
+            batch, c, m = rng.choice((1, 2, 2, 3, 4)), rng.choice(channels), rng.choice(channels)
             c, m = (min(c, 9), min(m, 11)) if rank == 3 and rng.random() < 0.9 else (c, m)
             kind = 1 if winograd else rng.random()
             depthwise.FEWEST_PRODUCTS = 0 if 0.1 <= kind < 0.25 else np.inf
@@ -214,18 +232,22 @@ def run(count, seed, dtypes=DTYPES, variety=2, rank=2):
                 ]
                 if any(spoilt) and rng.random() < 0.3:
                     bias[-1] = rng.choice((np.nan, np.inf))
-            expected, before = np.empty_like(out), (first.copy(), second.copy())
-            reference.run(primitive, first, second, expected, geometry, bias)
+            expected, before = np.empty_like(out, np.float64), (first.copy(), second.copy())
+            wide = [a if a is None else a.astype(np.float64) for a in (first, second, bias)]
+            reference.run(primitive, *wide[:2], expected, geometry, wide[2])
+            expected = torch.from_numpy(expected).to(getattr(torch, named)).double().numpy()
             chosen.clear(), buffers.clear()
             algorithm = "fastest" if winograd else rng.choice(("auto", "direct"))
-            run_kernel(primitive, first, second, out, geometry, bias, algorithm, rng.choice((1, 1, 1, 2, 3)))
+            threads = rng.choice((1, 1, 1, 2, 3))
+            with as_bfloat16(first, second, out, bias) if named != dtype else nullcontext():
+                run_kernel(primitive, first, second, out, geometry, bias, algorithm, threads, named)
 
-            name = chosen[0].scheme.name.split(" F(")[0]
-            case = (primitive, dtype, geometry, shapes, first.strides, second.strides, name, chosen[0][1:])
+            name = chosen[-1].scheme.name.split(" F(")[0]
+            case = (primitive, named, geometry, shapes, first.strides, second.strides, name, chosen[-1][1:])
             assert len(buffers) <= 1 + any(spoilt), f"a NaN came from outside the operands: {case}"
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=9)
             tolerance = (
-                scale * {"float32": 1e-5, "float64": 1e-12, "float16": 1e-3}[dtype]
+                scale * {"float32": 1e-5, "float64": 1e-12, "float16": 1e-3, "bfloat16": 8e-3}[named]
                 if name == "Winograd"
                 else 0
             )

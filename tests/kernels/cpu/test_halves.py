@@ -38,15 +38,32 @@ def test_every_value_comes_through_and_is_rounded_as_by_torch(dtype):
         weight = torch.full((1, 1, 1), factor, dtype=dtype)
         expected = (values.float() * weight.float()).to(dtype)
         torch.testing.assert_close(ce.conv1d(values, weight), expected, rtol=0, atol=0, equal_nan=True)
+    summed = ce.grad.bias(values.view(1, -1, 1, 1))
+    torch.testing.assert_close(summed, values.flatten(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("scales", [(2.0**-131, 2.0**100), (2.0**100, 2.0**-131), (2.0**-66, 2.0**-66)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_faint_bfloat16_operands_are_not_taken_for_zero(scales, layout):
+    """The CPU's instruction for pairs of bfloat16 would flush them, or their products."""
+    x, w = (torch.zeros(16, 16, 8, 8).bfloat16().to(memory_format=layout) for _ in range(2))
+    x[-1, -1, -1, -1], w[-1, -1, -1, -1] = scales
+    results = (
+        ce.conv2d(x, w),
+        ce.conv_transpose2d(x, w, stride=8),
+        ce.grad.conv2d_weight(x, (16, 16, 1, 1), w),
+    )
+    assert [result.double().sum().item() for result in results] == [scales[0] * scales[1]] * 3
 
 
 @pytest.mark.skipif(not machine().converts_float16, reason="this CPU has no instruction for it")
 def test_no_float32_copy_is_made():
     x, w = np.ones((8, 16, 128, 128), np.float16), np.ones((1, 16, 1, 1), np.float16)
     y = ce.conv2d(x, w)
-    ce.grad.conv2d_weight(x, w.shape, y)
+    ce.grad.conv2d_weight(x, w.shape, y), ce.grad.bias(x)
     tracemalloc.start()
     ce.grad.conv2d_weight(x, w.shape, ce.conv2d(x, w))
+    ce.grad.bias(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4

@@ -14,18 +14,22 @@ from numba import types
 
 from ...cache import cached_cfunc, compiled_once
 from ..machine import LINE
+from .faint import is_faint
 from .memory import add_atomically, call, clear, length, put, record
 from .prefetch import queue_patch, reset_queue
 from .products import multiply_block
 from .records import (
     ARRIVED,
+    BIAS,
     DONE,
+    OUT,
     POISONED,
     STARTED,
     TAKEN,
     Band,
     Frame,
     Header,
+    Scan,
     Side,
     SlabJob,
     Stage,
@@ -38,6 +42,7 @@ from .transfer import (
     clear_padding,
     move_pixels,
     move_weights,
+    movers_of,
     real_size,
     spans_of,
     spread_bias,
@@ -110,12 +115,12 @@ def load_block(
     program: Header, stage: Stage, side: Side, tensor: int, scratch: int, first: int, stop: int
 ) -> int:
     """Make an operand's patches ready to multiply, and return how many sites they have."""
-    count = 0
+    count, ways = 0, movers_of(program, side.operand)
     for index in range(first, stop):
         spans, patch, real, cell = locate(side, tensor, scratch, index, index - first)
         if not side.in_place:
-            clear_padding(program, side, patch, spans)
-            move_pixels(program, INWARD, side, real, cell, real_size(spans))
+            clear_padding(ways, side, patch, spans)
+            move_pixels(ways, side, real, cell, real_size(spans))
         count = list_sites(stage, side, scratch + side.sites, count, patch, spans)
     transform_sites(side, INWARD, scratch, count)
     return count
@@ -126,20 +131,20 @@ def start_result(
     program: Header, stage: Stage, side: Side, tensor: int, bias: int, scratch: int, first: int, stop: int
 ) -> int:
     """Give the result's patches the values to which this block adds."""
-    count = 0
+    count, ways = 0, movers_of(program, BIAS)  # the result is stored as the bias is
     for index in range(first, stop):
         spans, patch, real, cell = locate(side, tensor, scratch, index, index - first)
         (depth, rows, cols), size = spans, real_size(spans)
         if stage.zeroed:
             clear(patch, (depth.extent - 1) * side.plane_pitch + rows.extent * side.row_pitch)
         if bias:
-            spread_bias(program, side, real, bias, (1, 1, 1) if stage.by_bands else size)
+            spread_bias(ways, side, real, bias, (1, 1, 1) if stage.by_bands else size)
         for seen in (
             (depth.seen, size[1], size[2]),
             (size[0], rows.seen, size[2]),
             (size[0], size[1], cols.seen),
         ):
-            move_pixels(program, INWARD, side, real, cell, seen)
+            move_pixels(ways, side, real, cell, seen)
         count = list_sites(stage, side, scratch + side.sites, count, patch, spans)
     return count
 
@@ -149,7 +154,7 @@ def store_result(program: Header, side: Side, tensor: int, scratch: int, first: 
     if not side.in_place:
         for index in range(first, stop):
             spans, _, real, cell = locate(side, tensor, scratch, index, index - first)
-            move_pixels(program, OUTWARD, side, real, cell, real_size(spans))
+            move_pixels(movers_of(program, OUT), side, real, cell, real_size(spans))
 
 
 @step
@@ -157,12 +162,12 @@ def look_ahead(
     program: Header, stage: Stage, side: Side, tensor: int, scratch: int, job: SlabJob, block: int
 ) -> None:
     if block < block_count(program, job) and stage.queue_limit > stage.queue:
-        first, stop = block_range(program, job, block)
+        (first, stop), ways = block_range(program, job, block), movers_of(program, side.operand)
+        queue = scratch + stage.queue, scratch + stage.queue_limit
         for index in range(first, stop):
             spans, _, _, cell = locate(side, tensor, scratch, index, index - first)
-            queue_patch(
-                program, scratch + stage.queue, scratch + stage.queue_limit, side, cell, real_size(spans)
-            )
+            for start in range(1 + (ways.partner != 0)):
+                queue_patch(ways, queue, side, cell + start * ways.partner, real_size(spans))
 
 
 @step
@@ -187,7 +192,7 @@ def apply_weights(frame: int, program: Header, job: SlabJob, scratch: int, packe
     poisoned = 0
     if not packed:
         weights = word(frame, program.weights_operand) + job.weights
-        move_weights(program, INWARD, stage.packings, scratch, weights)
+        move_weights(movers_of(program, program.weights_operand), stage.packings, scratch, weights)
         poisoned = run_transforms(stage.weight_transforms, INWARD, scratch, scratch)
     for block in range(block_count(program, job)):
         first, stop = block_range(program, job, block)
@@ -227,7 +232,9 @@ def correlate(frame: int, program: Header, job: SlabJob, scratch: int, loaded: b
     if blocks > period:
         call(program.add, (sums, subtotal, stage.sums_size))
     poisoned = run_transforms(stage.weight_transforms, OUTWARD, scratch, scratch)
-    move_weights(program, OUTWARD, stage.packings, scratch, part(frame, program, job.part) + job.weights)
+    move_weights(
+        movers_of(program, OUT), stage.packings, scratch, part(frame, program, job.part) + job.weights
+    )
     return poisoned
 
 
@@ -250,6 +257,9 @@ def take_jobs(frame: int) -> None:
         return
     scratch = record(Frame, frame, 0).scratch + worker * program.scratch_size
     jobs, previous = length(program.jobs), -1
+    for i in range(length(program.scans) if worker == 0 else 0):
+        scan = record(Scan, program.scans, i)
+        add_atomically(frame, POISONED, is_faint(word(frame, scan.operand), scan.loops))
     while True:
         index = add_atomically(frame, TAKEN, 1)
         if index >= jobs:

@@ -10,10 +10,13 @@ BITS = ir.IntType(16)
 
 
 class Cells:
-    """How the floats of one side of a copy are stored. `half` is "float16", "bfloat16", or "" for neither."""
+    """How the floats of one side of a copy are stored. `half` is "float16", "bfloat16", or "" for neither.
 
-    def __init__(self, v: Vectors, half: str = "") -> None:
-        self.v, self.half, self.size = v, half, 2 if half else v.item
+    With "pairs", a bfloat16 and the one `partner` bytes on are read into the two halves of a lane.
+    """
+
+    def __init__(self, v: Vectors, half: str = "", partner: Value | int = 0) -> None:
+        self.v, self.half, self.size, self.partner = v, half, 2 if half else v.item, partner
 
     def load(self, addresses: Sequence[Value], lanes: int) -> Value:
         """So many lanes from each address, side by side."""
@@ -23,6 +26,10 @@ class Cells:
         if self.half == "float16":
             halves = build.bitcast(cells.raw, ir.VectorType(ir.HalfType(), count))
             return Value(build, build.fpext(halves, ir.VectorType(v.scalar, count)))
+        if self.half == "pairs":
+            partners = v.concatenate([v.load(address + self.partner, lanes, BITS) for address in addresses])
+            both = v.shuffle(cells, partners, [i + side for i in range(count) for side in (0, count)])
+            return Value(build, build.bitcast(both.raw, ir.VectorType(v.scalar, count)))
         if self.half:  # bfloat16 is the upper half of a float32
             words = ir.VectorType(INDEX, count)
             wide = build.shl(build.zext(cells.raw, words), words(16))

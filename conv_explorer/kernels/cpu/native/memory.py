@@ -61,6 +61,16 @@ def length(typing: Any, table: Any) -> Any:
 
 
 @intrinsic
+def read_bits(typing: Any, address: Any) -> Any:
+    """The 16 bits at an address."""
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, raw: Any) -> Any:
+        return builder.zext(builder.load(builder.inttoptr(raw[0], ir.IntType(16).as_pointer())), WORD)
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
 def put(typing: Any, table: Any, index: Any, value: Any) -> Any:
     """`table[index] = value`"""
 

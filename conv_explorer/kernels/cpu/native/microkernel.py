@@ -29,6 +29,7 @@ def multiply(
     vectors: int,
     lanewise: bool,
     streaming: bool,
+    paired: bool = False,
 ) -> None:
     """A matrix product whose rows and terms are found through tables of offsets:
 
@@ -43,6 +44,8 @@ def multiply(
 
     If `lanewise`, an entry of A is instead a row like B's, and `floats` is any number of tiles. Such
     products wait for memory anyway, so they don't prefetch.
+
+    If `paired`, each float of A and B is two bfloat16.
     """
     starts = [Register(a) for _ in range(rows)]
     # Only a small tile gains by unrolling. A tall one has its broadcasts moved to the front, and spills.
@@ -60,7 +63,7 @@ def multiply(
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
             with _terms(v, term_count, None if lanewise else queue, unroll) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
-                add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise)
+                add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise, paired)
             last_lanes = None if lanewise else floats - (vectors - 1) * v.lanes
             _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes, streaming)
 
@@ -79,13 +82,14 @@ def _terms(v: Vectors, count: Value, queue: Value | None, unroll: int) -> Iterat
 
 
 def add_term(
-    v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool
+    v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool, paired: bool
 ) -> None:
+    fma = v.fma_pairs if paired else v.fma
     factors = [v.load(b_row + j * v.bytes) for j in range(len(tile[0]))]
     for cell, sums in zip(a_cells, tile, strict=True):
         for j, total in enumerate(sums):
             value = v.load(cell + j * v.bytes) if lanewise else v.broadcast(cell)
-            total.value = v.fma(value, factors[j], total.value)
+            total.value = fma(value, factors[j], total.value)
 
 
 def _store(

@@ -26,12 +26,13 @@ def copy(
     c_count: Value,
     c_target: Value,
     c_source: Value,
+    partner: Value,
     *,
     filling: bool,
     halves: tuple[str, str],
 ) -> None:
     """With more than one lane, axis `a` is contiguous on both sides, or, if `filling`, one value repeats."""
-    written, read = (Cells(v, half) for half in halves)
+    written, read = (Cells(v, half, partner) for half in halves)
 
     def move(to: Value, origin: Value) -> None:
         cells = read.load([origin], 1 if filling else v.lanes)
@@ -63,6 +64,7 @@ def transpose(
     c_count: Value,
     c_target: Value,
     c_source: Value,
+    partner: Value,
     *,
     a_block: int,
     b_block: int,
@@ -70,7 +72,7 @@ def transpose(
     halves: tuple[str, str],
 ) -> None:
     """For a tensor that is contiguous along `b`. It is the source if `inward`, and else the target."""
-    written, read = sides = Cells(v, halves[0]), Cells(v, halves[1])
+    written, read = sides = Cells(v, halves[0]), Cells(v, halves[1], partner)
     # `a` is outermost so that the tensor is walked in a few long streams, which the CPU prefetches.
     with v.loop(a_count, step=a_block) as a, v.loop(c_count) as c, v.loop(b_count, step=b_block) as b:
         a, b = a.at_most(a_count - a_block), b.at_most(b_count - b_block)

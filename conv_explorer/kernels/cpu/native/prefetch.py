@@ -7,7 +7,7 @@ Where packed weights outgrow the caches, it is the next panel of those that is q
 
 from ..machine import LINE
 from .memory import put, record
-from .records import BURST, CURSOR, END, Header, Movers, PrefetchQueue, Side
+from .records import BURST, CURSOR, END, Movers, PrefetchQueue, Side
 from .transfer import Size, step
 
 QUEUE_HEADER = 8 * len(PrefetchQueue._fields)
@@ -21,10 +21,10 @@ def reset_queue(queue: int) -> None:
 
 
 @step
-def queue_patch(program: Header, queue: int, limit: int, side: Side, cell: int, box: Size) -> None:
+def queue_patch(ways: Movers, room: tuple[int, int], side: Side, cell: int, box: Size) -> None:
     """Add a patch's lines in the order of memory, if it has a usual layout, until the queue is full."""
-    planes, rows, cols = box
-    if side.lane_stride == record(Movers, program.inward, 0).cell and side.lanes > 1:
+    (queue, limit), (planes, rows, cols) = room, box
+    if side.lane_stride == ways.cell and side.lanes > 1:
         size, inner, outer = side.lanes * side.lane_stride, (cols, side.col), (rows, side.row)
     else:
         size, inner, outer = cols * side.col, (rows, side.row), (side.lanes, side.lane_stride)

@@ -186,12 +186,25 @@ class Mover(NamedTuple):
 
 
 class Movers(NamedTuple):
-    """The ways between scratch memory and a tensor, in one direction."""
+    """The ways from a tensor into scratch memory, or back."""
 
-    cell: int  # bytes per float of the tensor
+    inward: int
+    item: int  # bytes per float in scratch
+    cell: int  # and in the tensor
+    partner: int  # bytes to the cell that is read with each, if there is one
     copies: int  # tables of Mover, the fastest first
     fills: int
     transposes: int
+
+
+class Scan(NamedTuple):
+    operand: int
+    loops: int  # table of Step, the innermost first
+
+
+class Step(NamedTuple):
+    steps: int
+    stride: int
 
 
 class Header(NamedTuple):
@@ -204,11 +217,10 @@ class Header(NamedTuple):
     subtotal_blocks: int  # correlate: blocks between subtotals, which keep a long sum accurate
     parts: int
     out_size: int
-    item: int
     add: int  # a leaf
     narrow: int  # correlate: the leaf that rounds its float32 sums into an `out` of a half type, or 0
-    inward: int  # Movers
-    outward: int
+    movers: int  # table: the Movers of the bias, the two operands and the result
+    scans: int  # table of Scan: the operands that must not be too faint to multiply in pairs
 
 
 class Frame(NamedTuple):
@@ -217,7 +229,7 @@ class Frame(NamedTuple):
     workers_arrived: int
     jobs_taken: int
     jobs_done: int
-    poisoned: int  # whether a scheme that smears met a NaN or an Inf
+    poisoned: int  # whether a scheme that smears met a NaN or an Inf, or an operand is too faint for pairs
     threads_started: int
     partner: int  # the Frame of a call that runs beside this one, or 0
     program: int
@@ -242,4 +254,4 @@ class Word(NamedTuple):
 
 CURSOR, END, BURST = range(3)
 ARRIVED, TAKEN, DONE, POISONED, STARTED, PARTNER = range(6)
-FIRST, SECOND, OUT = (Frame._fields.index(name) for name in ("first", "second", "out"))
+BIAS, FIRST, SECOND, OUT = (Frame._fields.index(name) for name in ("bias", "first", "second", "out"))

@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from ..machine import LINE
 from .memory import call, clear, length, read, record
-from .records import Corner, Header, Mover, Movers, Packing, Side, Span, Word
+from .records import BIAS, Corner, Header, Mover, Movers, Packing, Side, Span, Word
 
 Function = TypeVar("Function")
 
@@ -37,7 +37,12 @@ def word(table: int, index: int) -> int:
 
 
 @step
-def move(program: Header, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
+def movers_of(program: Header, operand: int) -> Movers:
+    return record(Movers, program.movers, operand - BIAS)
+
+
+@step
+def move(ways: Movers, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
     """Copy a box with the fastest leaf that fits it. Scratch is contiguous along `a`."""
     if b[0] == 1:
         b, c = c, b
@@ -48,9 +53,11 @@ def move(program: Header, inward: int, scratch: int, tensor: int, a: BoxAxis, b:
     elif b[1] == a[0] * a[1] and b[2] == a[0] * a[2]:
         a, b, c = (a[0] * b[0], a[1], a[2]), c, (1, 0, 0)
 
-    ways, leaf = record(Movers, program.inward if inward else program.outward, 0), 0
-    if a[1] == program.item and (a[2] == ways.cell or b[2] == ways.cell or (a[2] == 0 and inward)):
-        movers = ways.copies if a[2] == ways.cell else ways.fills if a[2] == 0 and inward else ways.transposes
+    leaf = 0
+    if a[1] == ways.item and (a[2] == ways.cell or b[2] == ways.cell or (a[2] == 0 and ways.inward)):
+        movers = (
+            ways.copies if a[2] == ways.cell else ways.fills if a[2] == 0 and ways.inward else ways.transposes
+        )
         for i in range(length(movers)):
             mover = record(Mover, movers, i)
             if a[0] >= mover.a_block and b[0] >= mover.b_block:
@@ -62,22 +69,24 @@ def move(program: Header, inward: int, scratch: int, tensor: int, a: BoxAxis, b:
             a, b = b, a
         elif abs(b[2]) < LINE <= abs(a[2]):  # a few planes at a time, or each float would miss the TLB
             while a[0] > PLANES_AT_ONCE:
-                call_mover(leaf, inward, scratch, tensor, (PLANES_AT_ONCE, a[1], a[2]), b, c)
+                call_mover(leaf, ways, scratch, tensor, (PLANES_AT_ONCE, a[1], a[2]), b, c)
                 scratch, tensor = scratch + PLANES_AT_ONCE * a[1], tensor + PLANES_AT_ONCE * a[2]
                 a = (a[0] - PLANES_AT_ONCE, a[1], a[2])
-    call_mover(leaf, inward, scratch, tensor, a, b, c)
+    call_mover(leaf, ways, scratch, tensor, a, b, c)
 
 
 @step
-def call_mover(leaf: int, inward: int, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis) -> None:
-    if inward:
-        call(leaf, (scratch, tensor, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], c[2]))
+def call_mover(
+    leaf: int, ways: Movers, scratch: int, tensor: int, a: BoxAxis, b: BoxAxis, c: BoxAxis
+) -> None:
+    if ways.inward:
+        call(leaf, (scratch, tensor, a[0], a[1], a[2], b[0], b[1], b[2], c[0], c[1], c[2], ways.partner))
     else:
         call(leaf, (tensor, scratch, a[0], a[2], a[1], b[0], b[2], b[1], c[0], c[2], c[1]))
 
 
 @step
-def move_weights(program: Header, inward: int, packings: int, scratch: int, tensor: int) -> None:
+def move_weights(ways: Movers, packings: int, scratch: int, tensor: int) -> None:
     for i in range(length(packings)):
         box = record(Packing, packings, i)
         a = (box.a_count, box.a_scratch, box.a_tensor)
@@ -85,7 +94,7 @@ def move_weights(program: Header, inward: int, packings: int, scratch: int, tens
         c = (box.c_count, box.c_scratch, box.c_tensor)
         for j in range(length(box.corners)):
             corner = record(Corner, box.corners, j)
-            move(program, inward, scratch + corner.scratch, tensor + corner.tensor, a, b, c)
+            move(ways, scratch + corner.scratch, tensor + corner.tensor, a, b, c)
 
 
 @step
@@ -105,36 +114,36 @@ def real_size(spans: Spans) -> Size:
 
 @step
 def move_planes(
-    program: Header, inward: int, side: Side, patch: int, tensor: int, size: Size, strides: tuple[int, ...]
+    ways: Movers, side: Side, patch: int, tensor: int, size: Size, strides: tuple[int, ...]
 ) -> None:
     """So many pixels of every channel. `strides` are the tensor's: of lanes, runs and the three axes."""
     if size[1] > 0 and size[2] > 0:
         a, b = (side.lanes, side.lane_pitch, strides[0]), (size[2], side.col_pitch, strides[4])
         c = (size[1], side.row_pitch, strides[3])
-        if side.col_pitch == program.item:
+        if side.col_pitch == ways.item:
             a, b, c = b, c, a
         for run in range(side.runs):
             for plane in range(size[0]):
                 in_scratch = patch + run * side.run_pitch + plane * side.plane_pitch
-                move(program, inward, in_scratch, tensor + run * strides[1] + plane * strides[2], a, b, c)
+                move(ways, in_scratch, tensor + run * strides[1] + plane * strides[2], a, b, c)
 
 
 @step
-def move_pixels(program: Header, inward: int, side: Side, patch: int, tensor: int, size: Size) -> None:
+def move_pixels(ways: Movers, side: Side, patch: int, tensor: int, size: Size) -> None:
     strides = (side.lane_stride, side.run_stride, side.plane, side.row, side.col)
-    move_planes(program, inward, side, patch, tensor, size, strides)
+    move_planes(ways, side, patch, tensor, size, strides)
 
 
 @step
-def spread_bias(program: Header, side: Side, patch: int, bias: int, size: Size) -> None:
-    move_planes(program, INWARD, side, patch, bias, size, (side.lane_bias, side.run_bias, 0, 0, 0))
+def spread_bias(ways: Movers, side: Side, patch: int, bias: int, size: Size) -> None:
+    move_planes(ways, side, patch, bias, size, (side.lane_bias, side.run_bias, 0, 0, 0))
 
 
 @step
-def clear_padding(program: Header, side: Side, patch: int, spans: Spans) -> None:
+def clear_padding(ways: Movers, side: Side, patch: int, spans: Spans) -> None:
     depth, rows, cols = spans
     below, right = rows.lead + rows.real, cols.lead + cols.real
-    in_pieces = side.col_pitch == program.item and cols.real < cols.extent  # too many to clear one by one
+    in_pieces = side.col_pitch == ways.item and cols.real < cols.extent  # too many to clear one by one
     for plane in range(depth.extent):
         corner = patch + plane * side.plane_pitch
         if in_pieces or not depth.lead <= plane < depth.lead + depth.real:

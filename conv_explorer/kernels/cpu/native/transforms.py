@@ -47,13 +47,22 @@ def transform(
 
 @leaf
 def check(
-    v: Vectors, start: Value, _r: Value, _c: Value, _: Value, _s: Value, _t: Value, size: Value
+    v: Vectors,
+    start: Value,
+    _r: Value,
+    _c: Value,
+    _: Value,
+    _s: Value,
+    _t: Value,
+    size: Value,
+    *,
+    paired: bool,
 ) -> Value:
     """Not 0 if `size` bytes hold a NaN or an Inf. It is called as a `transform` that changes nothing."""
     poison = Register(v.constant(0))
     with v.loop(size, step=v.bytes) as at:
         floats = v.keep(v.load(start + at), (size - at).at_most(v.bytes), v.item)
-        poison.value = v.fma(floats, 0.0, poison.value)
+        poison.value = (v.fma_pairs if paired else v.fma)(floats, v.constant(0), poison.value)
     return v.has_nan(poison.value)
 
 

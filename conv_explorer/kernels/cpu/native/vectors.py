@@ -177,6 +177,13 @@ class Vectors:
         name = f"llvm.fmuladd.v{a.raw.type.count}f{8 * self.item}"
         return self._wrap(self._call(name, a.raw.type, a.raw, a.lift(b), c.raw))
 
+    def fma_pairs(self, a: Value, b: Value, c: Value) -> Value:
+        """The same where each lane of `a` and `b` holds two bfloat16: both products are added."""
+        words = (self.builder.bitcast(each.raw, ir.VectorType(INDEX, self.lanes)) for each in (a, b))
+        return self._wrap(
+            self._call(f"llvm.x86.avx512bf16.dpbf16ps.{8 * self.bytes}", c.raw.type, c.raw, *words)
+        )
+
     def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
         """The lanes `picks` of `a` followed by `b`."""
         mask = ir.Constant(ir.VectorType(INDEX, len(picks)), list(picks))
