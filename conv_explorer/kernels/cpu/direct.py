@@ -25,6 +25,7 @@ from .tables import Scratch, Tables, round_up
 from .taps import Apart, AxisTaps, ways_apart
 
 LISTING_CYCLES = 3  # per site and piece
+SPARE_LINES = 8  # packed weights have a spare line after so many at most
 IDLE_ROWS = 2  # at the end of a product, on average
 
 
@@ -44,20 +45,13 @@ class Loop(NamedTuple):
         )
 
 
-class Taps(NamedTuple):
-    """Taps of the kernel that are packed together: where the first is, and the loop along each axis."""
-
-    first: Loop
-    loops: list[Loop]
-    axes: tuple[AxisTaps, ...]
-
-
 class Direct(Scheme):
     def __init__(self, problem: Problem, machine: Machine, lanewise: bool = False) -> None:
         self.name, self.lanewise = "direct across groups" if lanewise else "direct", lanewise
         length = self.along(problem, Slab(problem.groups, problem.vector_channels))
         super().__init__(problem, machine, map(partial(self.walk, problem), range(3)), length)
         self.axis_taps = [self.taps_along(axis) for axis in range(3)]
+        self.kernel = [sum(len(phase.taps) for phase in phases) for phases in self.axis_taps]
         self.phases = list(product(*self.axis_taps))
         self.tap_counts = [prod([len(each.taps) for each in phase]) for phase in self.phases]
         ways = [Apart((), 1.0)] if lanewise else ways_apart(self.walks, self.axis_taps)
@@ -88,11 +82,15 @@ class Direct(Scheme):
         """Of the source and the other side in scratch; `None` for one that is used in place."""
         p, (source, other) = self.problem, self.problem.sides
         whole = self.along(p, slab) % self.lanes == 0
+        # Adding to a part of each pixel again and again, a core would also draw the next part's lines to itself.
+        contested = not p.correlating and slab.channels < p.vector_channels and not self.at_once
         return [
             None
             if self.usable(source, whole or not self.lanewise)
             else self.pixel(slab.groups, p.source_channels, False),
-            None if self.usable(other, whole) else self.pixel(slab.groups, slab.channels, True),
+            None
+            if self.usable(other, whole and not contested)
+            else self.pixel(slab.groups, slab.channels, True),
         ]
 
     def usable(self, strides: Strides, whole_vectors: bool) -> bool:
@@ -112,8 +110,12 @@ class Direct(Scheme):
     def writes_lines(self) -> bool:
         p = self.problem
         in_lines = self.along(p, Slab(p.groups, p.vector_channels)) * p.item % LINE == 0
-        at_once = max(self.tap_counts) * p.c <= TILE_SUM and not self.apart.axes
-        return in_lines and at_once and self.usable(p.sides[1], True)
+        return in_lines and self.at_once and self.usable(p.sides[1], True)
+
+    @property
+    def at_once(self) -> bool:
+        """Whether a tile of a gather has all of its terms when it is first stored."""
+        return max(self.tap_counts) * self.problem.c <= TILE_SUM and not self.apart.axes
 
     def product_cycles(self, length: int, apart: Apart) -> float:
         """Per site and group."""
@@ -142,76 +144,85 @@ class Direct(Scheme):
             size += floats * p.item
             moves.append(self.move_cycles(strides, pixel, slab.groups, channels) if pixel else 0.15 * floats)
         cycles = self.product_cycles(length, self.apart)
-        weights = repeats * round_up(length, self.lanes) * p.source_channels * sum(self.tap_counts)
-        return Cost(weights * p.item, 0.6 * weights, size, moves[0], moves[1] + repeats * cycles)
+        weights = self.weight_bytes(slab)
+        return Cost(weights, 0.6 * weights / p.item, size, moves[0], moves[1] + repeats * cycles)
+
+    def weight_bytes(self, slab: Slab) -> int:
+        p, repeats = self.problem, slab.channels if self.lanewise else slab.groups
+        row = round_up(self.along(p, slab), self.lanes) * p.item
+        return repeats * row * p.source_channels * sum(self.tap_counts)
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
-        p, size = self.problem, self.cost(slab).weight_bytes
-        weights = scratch.take(size)
-        sides, pixels = [], []
+        p, sides, pixels = self.problem, [], []
         for strides, pixel, channels in zip(
             p.sides, self.layouts(slab), (p.source_channels, slab.channels), strict=True
         ):
             sides.append(self.side(strides, pixel, slab.groups, channels, tiling, tables, scratch))
             pixels.append(pixel or Pixel(strides.col, strides.group, strides.channel))
-        packings, products = self.products(slab, weights, self.taps(*sides), pixels, tables)
-        kept = scratch.take(16 * tiling.sites * bool(self.apart.axes))
-        dirty = scratch.size if self.along(p, slab) % self.lanes else 0
-        stage = tables.stage(sides[0], sides[1], packings, products, self.checks(weights, size))
-        return stage._replace(
-            scattering=p.scattering, zeroed=p.scattering, dirty=dirty, sums=weights, sums_size=size, kept=kept
+        kept, weights = scratch.take(16 * tiling.sites * bool(self.apart.axes)), scratch.size
+        packings, products, size = self.products(slab, weights, sides, pixels, tables)
+        scratch.take(size)
+        # A check of the weights also reads the spare lines between them.
+        has_gaps = self.along(p, slab) % self.lanes or (self.smears and size > self.weight_bytes(slab))
+        return tables.stage(sides[0], sides[1], packings, products, self.checks(weights, size))._replace(
+            scattering=p.scattering,
+            zeroed=p.scattering,
+            dirty=scratch.size if has_gaps else 0,
+            sums=weights,
+            sums_size=size,
+            kept=kept,
         )
 
-    def taps(self, source: Side, other: Side) -> list[Taps]:
-        p, found = self.problem, []
-        for phase in self.phases:
-            first, loops = Loop(1, 0, 0, 0), []
-            for (cell, taps, positions), in_source, in_other, in_weights in zip(
-                phase, source.pitches, other.pitches, p.w.spatial, strict=True
-            ):
-                position = Loop(1, 0, in_other, 0) if p.scattering else Loop(1, in_source, 0, 0)
-                first = first.plus(Loop(1, 0, cell * in_other, taps.start * in_weights))
-                first = first.plus(position, positions.start)
-                loops.append(Loop(len(taps), 0, 0, taps.step * in_weights).plus(position, positions.step))
-            found.append(Taps(first, loops, phase))
-        return found
-
     def products(
-        self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
-    ) -> tuple[list[Packing], list[Multiplication]]:
+        self, slab: Slab, weights: int, sides: list[Side], pixels: list[Pixel], tables: Tables
+    ) -> tuple[list[Packing], list[Multiplication], int]:
+        """How the weights are packed at `weights`, what is multiplied with them, and their bytes."""
         p, (source, other), (w_source, w_vector) = self.problem, pixels, self.problem.weight_strides
         by_group = Loop(slab.groups, source.group, other.group, p.w.group)
         by_channel = Loop(slab.channels, 0, other.channel, w_vector)
         along, repeat = (by_group, by_channel) if self.lanewise else (by_channel, by_group)
-        packings, products, apart = [], [], self.apart.axes
-        for first, loops, axes in all_taps:
-            calls, terms = [repeat], [Loop(p.source_channels, source.channel, 0, w_source)]
-            (calls if p.scattering else terms).extend(a for axis, a in enumerate(loops) if axis not in apart)
-            terms.sort(key=lambda loop: -abs(loop.weights))  # then packing is a single transpose
-            for kind in self.panels(along.steps):
-                row = round_up(kind.real, self.lanes) * p.item
-                by_panel = Loop(kind.copies, 0, 0, 0).plus(along, kind.real)
-                nested = [*(loops[axis] for axis in apart), by_panel, *calls, *terms]
-                packed, origin = _packed(nested, row, weights)
-                corner = first.plus(along, kind.start)._replace(packed=origin)
-                boxes = [
-                    (kind.real, p.item, along.weights),
-                    *((a.steps, a.packed, a.weights) for a in packed),
-                ]
-                packings.append(tables.packing(origin, corner.weights, boxes))
-                whole = self.product(
-                    kind, corner, packed[len(apart) : -len(terms)], packed[-len(terms) :], tables
-                )
-                products.append(self.in_pieces(whole, axes, packed, tables) if apart else whole)
-                weights += row * prod(loop.steps for loop in packed)
-        return packings, products
+        inner = [Loop(p.source_channels, source.channel, 0, w_source)]
+        inner += [Loop(size, 0, 0, stride) for size, stride in zip(self.kernel, p.w.spatial, strict=True)]
+        packings, products, total = [], [], 0
+        for kind in self.panels(along.steps):
+            row = round_up(kind.real, self.lanes) * p.item
+            outer = [Loop(kind.copies, 0, 0, 0).plus(along, kind.real), repeat]
+            packed, origin, size = _packed(outer, inner, row)
+            corner = Loop(1, 0, 0, 0, weights + total + origin).plus(along, kind.start)
+            boxes = [(kind.real, p.item, along.weights), *((a.steps, a.packed, a.weights) for a in packed)]
+            packings.append(tables.packing(corner.packed, corner.weights, boxes))
+            for phase in self.phases:
+                first, taps = self.tap_loops(phase, corner, packed[3:], sides)
+                together = [loop for axis, loop in enumerate(taps) if axis not in self.apart.axes]
+                calls, terms = packed[:2], packed[2:3]
+                (calls if p.scattering else terms).extend(together)
+                whole = self.product(kind, first, calls, terms, tables)
+                products.append(self.in_pieces(whole, phase, taps, tables) if self.apart.axes else whole)
+            total += size
+        return packings, products, total
+
+    def tap_loops(
+        self, phase: tuple[AxisTaps, ...], corner: Loop, kernel: list[Loop], sides: list[Side]
+    ) -> tuple[Loop, list[Loop]]:
+        """Where a phase's first tap is, and the loop over its taps along each axis."""
+        loops = []
+        for (cell, taps, positions), tap, source, other in zip(
+            phase, kernel, sides[0].pitches, sides[1].pitches, strict=True
+        ):
+            to_source, to_other = (0, other) if self.problem.scattering else (source, 0)
+            start, step = positions.start, positions.step
+            corner = corner.plus(
+                Loop(1, start * to_source, start * to_other + cell * other, 0, taps.start * tap.packed)
+            )
+            loops.append(Loop(len(taps), step * to_source, step * to_other, 0, taps.step * tap.packed))
+        return corner, loops
 
     def product(
         self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables
     ) -> Multiplication:
         p = self.problem
-        if p.correlating:  # the terms are the rows here, and those of a tile should share a line of x
-            terms = sorted(terms, key=lambda loop: -abs(loop.source))
+        # In correlate the terms are the rows, and those of a tile should share a line of x.
+        terms = sorted(terms, key=lambda loop: -abs(loop.source if p.correlating else loop.packed))
         return Multiplication(
             *self.microkernel(kind.vectors, prod(loop.steps for loop in terms) if p.correlating else None),
             panels=tables.nest(
@@ -228,10 +239,10 @@ class Direct(Scheme):
     def in_pieces(
         self, whole: Multiplication, taps: tuple[AxisTaps, ...], loops: list[Loop], tables: Tables
     ) -> Multiplication:
-        """With a `Piece` for each tap of the axes that are apart, whose `loops` come first."""
+        """With a `Piece` for each tap of the axes that are apart."""
         start, nested, fullest = [0] * len(Piece._fields), [], 0
-        for axis, loop in zip(self.apart.axes, loops, strict=False):
-            w, own, step = self.walks[axis], taps[axis], [0] * 6
+        for axis in self.apart.axes:
+            w, own, loop, step = self.walks[axis], taps[axis], loops[axis], [0] * 6
             start[3 + axis], start[6 + axis] = own.positions.start, w.site_step(True)
             step[axis] = own.positions.step
             nested.append((loop.steps, loop.source, loop.other, loop.packed, *step))
@@ -240,14 +251,20 @@ class Direct(Scheme):
         return whole._replace(pieces=tables.nest(start, *nested), first_piece=fullest)
 
 
-def _packed(loops: list[Loop], row: int, start: int) -> tuple[list[Loop], int]:
-    """The loops with strides that pack rows of weights without gaps, and where the first row lands.
+def _packed(outer: list[Loop], inner: list[Loop], row: int) -> tuple[list[Loop], int, int]:
+    """The loops with strides that pack rows of weights; where the first row lands; and the bytes of all.
 
-    A loop that runs backwards through the weights does so in scratch too, so the copy runs forwards.
+    The `inner` ones lie in scratch as in the tensor, backwards too, so that packing is a single transpose.
     """
-    packed = []
-    for loop in reversed(loops):
-        packed.append(loop._replace(packed=-row if loop.weights < 0 else row))
+    loops, start = [*outer, *inner], 0
+    order = sorted(range(len(outer), len(loops)), key=lambda i: abs(loops[i].weights))
+    for i in [*order, *reversed(range(len(outer)))]:
+        loop = loops[i]
+        if (
+            i == len(outer) and loop.steps > 1 and row % (SPARE_LINES * LINE) == 0
+        ):  # or rows would evict each other
+            row += LINE
+        loops[i] = loop._replace(packed=-row if loop.weights < 0 else row)
         start += (loop.steps - 1) * row if loop.weights < 0 else 0
         row *= loop.steps
-    return packed[::-1], start
+    return loops, start, row

@@ -28,6 +28,8 @@ TILE_ROWS = 8  # of the tallest register tile: a share with fewer uses of each w
 FEWEST_USES, USES_BEYOND_L2, CORRELATE_USES_BEYOND_L2 = 12, 48, 64
 PREFETCHING_USES = 128  # from here on, a block half as large loses under 1% at its ends
 START_SHARE = 50  # a job is at least so many times as long as its start, which then costs 2%
+TAKEOVER_SHARE = 2  # the same for a start that is made only by a worker that takes over from another
+LAG = 0.1  # of a job: how long the others wait for the last worker
 JOB_CYCLES = 5 * LAUNCH_CYCLES  # a shorter job gains nothing from being handed to a core that runs ahead
 EVEN_ENOUGH = 8  # whole planes per share, from which the shares differ by an eighth at most
 BORDER_SHARE = 4  # a small patch takes the room of a quarter of its cells, at least
@@ -89,9 +91,10 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
     slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
     block = _block_sites(scheme, cost, sites, threads)
 
-    # What patches share is loaded for each of them.
+    # What patches share is loaded for each of them. Scatter stores it for each as well.
     box = zip(walks, _box(scheme, block), strict=True)
-    again = 1 if p.scattering else prod((n + w.shared) / n for w, n in box if n < w.sites)
+    again = prod([(n + w.shared) / n for w, n in box if n < w.sites])
+    again = 2 * again - 1 if p.scattering else again
     reading = _reading_cycles(cost.weight_bytes, scheme.machine)
     site_cycles = (
         cost.site_cycles + reading * (1 + p.correlating) / block + p.scattering * cost.site_bytes / L1_RATE
@@ -116,12 +119,12 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
             if workers > 1 and slabs * splits > 1:
                 cycles += LAUNCH_CYCLES
                 # A worker keeps its packed weights from one job to the next; correlate's sums start anew.
-                start = 1 if slabs == 1 and not p.correlating else 2 * cost.weight_cycles
+                starts = 2 * START_SHARE if p.correlating else TAKEOVER_SHARE * (slabs > 1)
                 limits = (
                     JOBS_PER_WORKER * workers // (slabs * splits),
                     p.batch // splits if p.scattering else sites,
                     sites // (splits * block) if reading else int(per_job / JOB_CYCLES),
-                    int(per_job / (START_SHARE * start)),
+                    int(per_job / (starts * cost.weight_cycles + 1)),
                     MEMORY // 2 // (splits * p.weight_bytes) if p.correlating else sites,
                 )
                 planes = p.batch * _lead(scheme).lattices  # more jobs are not worth thin strips
@@ -130,6 +133,7 @@ def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
                 splits = next(
                     (n for n in finer if planes < splits or _strips(planes, n) <= most_strips), splits
                 )
+                cycles += LAG * (cycles - LAUNCH_CYCLES) / ceil_div(slabs * splits, workers)
             options.append(Choice(scheme, False, slab, block, splits, min(workers, slabs * splits), cycles))
     return options
 

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from .native.records import POISONED, Frame
+from .native.records import POISONED, SHARES, Frame
 from .planner import LAUNCH_CYCLES, MEMORY
 from .program import Program
 from .tables import round_up
@@ -11,13 +11,13 @@ from .workspace import workspace
 
 Addresses = tuple[int, int, int, int]  # of the bias or 0, the two operands and the result
 
-_Frame = ctypes.c_int64 * len(Frame._fields)
+_Frame = ctypes.c_int64 * (len(Frame._fields) + SHARES)
 
 
 def run_one(program: Program, addresses: Addresses, team: int | None) -> None:
     """`team` is the size of torch's team of threads, if the call comes from torch."""
     scratch = workspace(program.scratch_size)
-    frame = _Frame(0, 0, 0, 0, 0, 0, program.address, scratch.address, *addresses)
+    frame = _Frame(0, 0, 0, 0, 0, program.address, scratch.address, *addresses)
     if program.workers == 1:
         program.entry.ctypes(ctypes.addressof(frame))
     else:
@@ -42,8 +42,8 @@ def run_both(programs: tuple[Program, ...], addresses: tuple[Addresses, ...], te
         return
     offset = round_up(one.scratch_size, 4096)
     scratch = workspace(offset + other.scratch_size)
-    partner = _Frame(0, 0, 0, 0, 0, 0, other.address, scratch.address + offset, *addresses[1])
-    frame = _Frame(0, 0, 0, 0, 0, ctypes.addressof(partner), one.address, scratch.address, *addresses[0])
+    partner = _Frame(0, 0, 0, 0, 0, other.address, scratch.address + offset, *addresses[1])
+    frame = _Frame(0, 0, 0, 0, ctypes.addressof(partner), one.address, scratch.address, *addresses[0])
     worthwhile = min(one.choices[0].cycles, other.choices[0].cycles) > LAUNCH_CYCLES
     workers = min(one.workers + other.workers, team) if worthwhile else max(one.workers, other.workers)
     if workers == 1:

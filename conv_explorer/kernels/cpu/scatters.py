@@ -1,9 +1,9 @@
 """Two more ways to scatter directly, for layers in which adding tap by tap would be most of the work."""
 
 from ...geometry import Axis, ceil_div
-from .direct import Direct, Loop, Taps
+from .direct import Direct, Loop
 from .machine import LINE, Machine
-from .native.records import Multiplication, Packing, Stage
+from .native.records import Multiplication, Packing, Side, Stage
 from .patches import Walk
 from .problem import Problem
 from .scheme import Cost, Pixel, Slab, Tiling
@@ -87,11 +87,14 @@ class KernelRows(Direct):
         return super().stage(slab, tiling, tables, scratch)._replace(by_columns=True)
 
     def products(
-        self, slab: Slab, weights: int, all_taps: list[Taps], pixels: list[Pixel], tables: Tables
-    ) -> tuple[list[Packing], list[Multiplication]]:
+        self, slab: Slab, weights: int, sides: list[Side], pixels: list[Pixel], tables: Tables
+    ) -> tuple[list[Packing], list[Multiplication], int]:
         p, length = self.problem, self.along(self.problem, slab)
         row = round_up(length, self.lanes) * p.item
-        back, down, across = all_taps[0].loops
+        back, down, across = (
+            Loop(w.axis.kernel, 0, w.dilation * pitch, stride)
+            for w, pitch, stride in zip(self.walks, sides[1].pitches, p.w.spatial, strict=True)
+        )
         back = back._replace(packed=down.steps * p.m * row)
         down, term = down._replace(packed=p.m * row), Loop(p.m, pixels[0].channel, 0, p.w.m, row)
         boxes = [(p.c, p.item, p.w.c), (across.steps, across.other, across.weights)]
@@ -101,4 +104,4 @@ class KernelRows(Direct):
             start, step = kind.start * p.item, kind.real * p.item
             calls = [back, down, Loop(kind.copies, 0, step, 0, step)]
             products.append(self.product(kind, Loop(1, 0, start, 0, weights + start), calls, [term], tables))
-        return [tables.packing(weights, 0, boxes)], products
+        return [tables.packing(weights, 0, boxes)], products, self.weight_bytes(slab)

@@ -24,6 +24,7 @@ from .records import (
     DONE,
     OUT,
     POISONED,
+    SHARES,
     STARTED,
     TAKEN,
     Band,
@@ -250,7 +251,10 @@ def part(frame: int, program: Header, index: int) -> int:
 
 @step
 def take_jobs(frame: int) -> None:
-    """Take jobs until none is left. Which thread runs a job makes no difference to the result."""
+    """Take jobs until none is left. Which thread runs a job makes no difference to the result.
+
+    A worker starts on a share of its own, in which one job mostly has the weights of the last.
+    """
     program = record(Header, record(Frame, frame, 0).program, 0)
     worker = add_atomically(frame, ARRIVED, 1)
     if worker >= program.workers:
@@ -260,10 +264,13 @@ def take_jobs(frame: int) -> None:
     for i in range(length(program.scans) if worker == 0 else 0):
         scan = record(Scan, program.scans, i)
         add_atomically(frame, POISONED, is_faint(word(frame, scan.operand), scan.loops))
-    while True:
-        index = add_atomically(frame, TAKEN, 1)
-        if index >= jobs:
-            return
+    shares, emptied = min(program.workers, SHARES), 0
+    while emptied < shares:
+        share = (worker + emptied) % shares
+        index = jobs * share // shares + add_atomically(frame, TAKEN + share, 1)
+        if index >= jobs * (share + 1) // shares:
+            emptied += 1
+            continue
         job, last = record(SlabJob, program.jobs, index), record(SlabJob, program.jobs, max(previous, 0))
         # What this worker's last job left in scratch may be just what this one needs.
         same = previous >= 0 and last.stage == job.stage

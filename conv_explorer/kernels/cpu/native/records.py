@@ -224,10 +224,9 @@ class Header(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One call. The counters start at 0."""
+    """One call. The counters start at 0. So do SHARES more behind it: the jobs taken from each share."""
 
     workers_arrived: int
-    jobs_taken: int
     jobs_done: int
     poisoned: int  # whether a scheme that smears met a NaN or an Inf, or an operand is too faint for pairs
     threads_started: int
@@ -253,5 +252,6 @@ class Word(NamedTuple):
 
 
 CURSOR, END, BURST = range(3)
-ARRIVED, TAKEN, DONE, POISONED, STARTED, PARTNER = range(6)
+ARRIVED, DONE, POISONED, STARTED = range(4)
+TAKEN, SHARES = len(Frame._fields), 16
 BIAS, FIRST, SECOND, OUT = (Frame._fields.index(name) for name in ("bias", "first", "second", "out"))
