@@ -55,7 +55,7 @@ class Depthwise(Scheme):
         p = problem.exchanged(map(phase_window, problem.axes)) if self.phased else problem
         across = Walk(p.cols, 1, 1, p.cols.stride, p.cols.dilation, p.cols.y_size, repeats[1])
         steps = ceil_div(p.cols.y_size, repeats[1])
-        super().__init__(p, machine, (), channels or steps)
+        super().__init__(p, machine, (), channels or max(steps, machine.vector_bytes // 2 // p.item))
         self.steps = steps if channels else ceil_div(steps, self.lanes)  # along a row
 
         strides = max(self.axes[0].stride, self.axes[1].stride)
@@ -72,7 +72,9 @@ class Depthwise(Scheme):
             most = min(spare - p.rows.kernel, 8 // strides)
         if channels:  # the window's pixels should stay in L1 while it moves on
             most = min(most, 32 // p.cols.kernel)
-        tall = 4 if self.phased else ceil_div(p.rows.y_size, ceil_div(p.rows.y_size, max(most, 1)))
+        # Each height has its own leaf, so there are few. A site takes its rows, and those that it shares.
+        heights = [max(most, 1), max(most - 1, 1), ceil_div(max(most, 1), 2), 1]
+        tall = 4 if self.phased else min(heights, key=lambda n: ceil_div(p.rows.y_size, n) * (n + 1))
         down = Walk(p.rows, 1, 1, p.rows.stride, p.rows.dilation, tall, repeats[0])
         self.walks = Walk(p.axes[0], 1, 1, 1, 1), down, across
         # Correlate adds to memory so often per site, at most. Each time counts as a whole partial sum.

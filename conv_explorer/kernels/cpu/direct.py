@@ -78,6 +78,9 @@ class Direct(Scheme):
             ]
         return super().slabs()
 
+    def variant(self, slab: Slab) -> tuple[object, ...]:
+        return *super().variant(slab), self.along(self.problem, slab), self.apart.pieces(self.phases[0])
+
     def layouts(self, slab: Slab) -> list[Pixel | None]:
         """Of the source and the other side in scratch; `None` for one that is used in place."""
         p, (source, other) = self.problem, self.problem.sides
@@ -232,7 +235,7 @@ class Direct(Scheme):
             taps=tables.nest((0,), *((loop.steps, loop.source) for loop in terms)),
             weight_rows=tables.nest((0,), *((loop.steps, loop.packed) for loop in terms)),
             terms_per_call=TILE_SUM,
-            adding=p.scattering or p.bias is not None,
+            adding=self.adding,
             lanes=kind.real,
         )
 

@@ -56,6 +56,9 @@ class Planar(Scheme):
         plane = prod(axis.x_size for axis in p.axes) * (p.c + p.m) * p.item
         return [Slab(ceil_div(p.groups, ceil_div(p.groups, max(self.machine.l2 // 16 // plane, 1))), p.m)]
 
+    def variant(self, slab: Slab) -> tuple[object, ...]:
+        return *super().variant(slab), self.vectors
+
     def tile_rows(self, vectors: int, rows: int | None = None) -> int:
         return super().tile_rows(vectors, rows) if vectors <= 4 else 1
 
@@ -118,7 +121,7 @@ class Planar(Scheme):
             taps=taps,
             weight_rows=tables.nest((0,), (terms, p.item)),
             terms_per_call=TILE_SUM,
-            adding=p.bias is not None,
+            adding=self.adding,
             lanes=self.cols.tile,
             planes=tables.nest((0,), (slab.channels, y.lane_pitch)),
             plane_weights=tables.nest((0,), (slab.channels, row)),

@@ -173,17 +173,30 @@ class Problem(NamedTuple):
         )._replace(swapped=not self.swapped)
 
 
-def describe(
-    primitive: str,
-    dtype: str,
-    shapes: tuple[Shape, Shape],
-    strides: tuple[Shape, Shape, Shape],
-    geometry: Geometry,
-    bias_stride: int | None,
-) -> Problem:
-    """`shapes` are the two operands', and `strides` the operands' and the result's."""
+class Call(NamedTuple):
+    primitive: str
+    dtype: str
+    shapes: tuple[Shape, ...]  # of the two operands and the result
+    strides: tuple[Shape, ...]  # likewise, in bytes
+    geometry: Geometry
+    bias_stride: int | None
+    algorithm: str
+    threads: int
+
+    @property
+    def cell(self) -> int:
+        return int(self.dtype[-2:]) // 8
+
+    @property
+    def products(self) -> int:
+        shape = dict(zip(PRIMITIVES[self.primitive], self.shapes, strict=True))
+        return prod(shape["y"]) * prod(shape["w"][1:])
+
+
+def describe(call: Call) -> Problem:
+    primitive, dtype, shapes, strides, geometry, bias_stride, *_ = call
     sides = PRIMITIVES[primitive]
-    shape = dict(zip(sides, (*shapes, geometry.result_shape(primitive, *shapes)), strict=True))
+    shape = dict(zip(sides, shapes, strict=True))
     stride, missing = {}, 3 - geometry.rank
     for side, steps in zip(sides, strides, strict=True):  # an axis that is missing spans all of the next
         stride[side] = (*steps[:2], *[shape[side][2] * steps[2]] * missing, *steps[2:])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...geometry import ceil_div, x_position
 from .machine import LINE, Machine
-from .native.microkernel import multiply
+from .native.microkernel import STREAMING, multiply
 from .native.records import Side, Stage, Transform
 from .native.transforms import check
 from .patches import Cut, Walk
@@ -101,6 +101,17 @@ class Scheme(ABC):
     @abstractmethod
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage: ...
 
+    def variant(self, slab: Slab) -> tuple[object, ...]:
+        """Of one layer's schemes, those that agree in this need the same leaves."""
+        return (
+            self.name,
+            self.lanes,
+            self.smears,
+            bool(self.problem.pairs),
+            self.rows.tile,
+            slab.channels,
+        )
+
     @property
     def smears(self) -> bool:
         """Whether a NaN or an Inf can reach cells whose sum doesn't hold it. The stage must then notice it.
@@ -141,6 +152,11 @@ class Scheme(ABC):
         p = self.problem
         large = not p.correlating and p.batch * p.sides[1].sample > self.machine.l3 // 2
         return large and p.bias is None and self.writes_lines()
+
+    @property
+    def adding(self) -> int:
+        """What the micro-kernel does with the first sums of a result."""
+        return STREAMING if self.streaming else self.problem.scattering or self.problem.bias is not None
 
     def writes_lines(self) -> bool:
         """Whether the products store whole lines into the tensor itself, after TILE_SUM terms at most."""
@@ -194,7 +210,6 @@ class Scheme(ABC):
             self.lanes,
             vectors=vectors,
             lanewise=self.lanewise,
-            streaming=self.streaming,
             paired=bool(self.problem.pairs),
         )
         return leaf(rows=tall), tall, leaf(rows=short), short

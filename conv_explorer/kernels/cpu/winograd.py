@@ -71,6 +71,9 @@ class Winograd(Scheme):
             self.points += len(left.x) * len(right.x)
         self.y_points = self.phases[0].grid[0] * self.phases[0].grid[1]
 
+    def variant(self, slab: Slab) -> tuple[object, ...]:
+        return *super().variant(slab), slab.groups
+
     def plane(self, slab: Slab) -> int:
         """The bytes of one tap of the weights, or of one point."""
         return (

@@ -22,7 +22,7 @@ def spilling_tiles():
     compiled = inspect.getclosurevars(multiply).nonlocals["compiled"]
     for vectors in range(1, max(cpu.panel_vectors, 3) + 1):
         for rows in range(max(cpu.tile_rows(vectors) - 3, 3), cpu.tile_rows(vectors) + 1):
-            variant = {"rows": rows, "vectors": vectors, "lanewise": False, "streaming": False}
+            variant = {"rows": rows, "vectors": vectors, "lanewise": False}
             code = compiled(4, cpu.vector_bytes // 4, **variant)._library.get_asm_str()
             loop = max(re.split(r"\n\.?LBB|\n\tj", code), key=lambda block: block.count("vfmadd"))
             assert loop.count("vfmadd") >= rows * vectors

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from .records import BURST, CURSOR, END
 from .vectors import Register, Value, Vectors, leaf
 
+STREAMING = -1  # as `adding`: C is written past the caches
 TERMS_PER_PAUSE = 32  # about a memory latency's worth of FMAs
 
 
@@ -28,7 +29,6 @@ def multiply(
     rows: int,
     vectors: int,
     lanewise: bool,
-    streaming: bool,
     paired: bool = False,
 ) -> None:
     """A matrix product whose rows and terms are found through tables of offsets:
@@ -65,7 +65,7 @@ def multiply(
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise, paired)
             last_lanes = None if lanewise else floats - (vectors - 1) * v.lanes
-            _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes, streaming)
+            _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
 
 
 @contextmanager
@@ -100,11 +100,12 @@ def _store(
     rows_left: Value,
     adding: Value,
     last_lanes: Value | None,
-    streaming: bool,
 ) -> None:
-    for add in (False, True):
+    for add, streaming in ((False, False), (True, False), (False, True)):
         with ExitStack() as conditions:
-            conditions.enter_context(v.when(adding > 0 if add else adding < 1))
+            conditions.enter_context(
+                v.when(adding > 0 if add else adding < 0 if streaming else adding * adding < 1)
+            )
             for i, sums in enumerate(tile):
                 conditions.enter_context(v.when(rows_left > i))
                 row, values = c + v.entry(c_rows, i), [total.value for total in sums]
@@ -112,7 +113,7 @@ def _store(
                     values[-1] = v.keep(values[-1], last_lanes)
                 if add:
                     values = [value + v.load(row + j * v.bytes) for j, value in enumerate(values)]
-                v.store_row(row, values, streaming and not add)
+                v.store_row(row, values, streaming)
 
 
 def _prefetch_some(v: Vectors, queue: Value) -> None:
