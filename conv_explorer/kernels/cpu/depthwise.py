@@ -147,7 +147,7 @@ class Depthwise(Scheme):
             short_leaf=0,
             short_rows=1,
             panels=panels,
-            taps=tables.add([0]),
+            taps=tables.add([(0,)]),
             weight_rows=tables.add([layout]),
             terms_per_call=tiling.block,
             adding=p.bias is not None,

@@ -10,7 +10,7 @@ No zero is ever inserted for a stride. Vectors run along the channels of one gro
 narrowly grouped layers, across groups ("lanewise").
 """
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from .patches import Walk, walk
 from .problem import Problem, Strides
 from .scheme import TILE_SUM, Cost, Panels, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
-from .taps import Apart, AxisTaps, ways_apart
+from .taps import TOGETHER, Apart, AxisTaps, ways_apart
 
 LISTING_CYCLES = 3  # per site and piece
 SPARE_LINES = 8  # packed weights have a spare line after so many at most
@@ -54,8 +54,13 @@ class Direct(Scheme):
         self.kernel = [sum(len(phase.taps) for phase in phases) for phases in self.axis_taps]
         self.phases = list(product(*self.axis_taps))
         self.tap_counts = [prod([len(each.taps) for each in phase]) for phase in self.phases]
-        ways = [Apart((), 1.0)] if lanewise else ways_apart(self.walks, self.axis_taps)
-        self.apart = min(ways, key=partial(self.product_cycles, length)) if ways[1:] else ways[0]
+
+    @cached_property
+    def apart(self) -> Apart:
+        p = self.problem
+        ways = [TOGETHER] if self.lanewise else ways_apart(self.walks, self.axis_taps)
+        length = min(p.vector_channels, self.lanes * self.machine.panel_vectors)
+        return min(ways, key=partial(self.product_cycles, length)) if ways[1:] else ways[0]
 
     def walk(self, problem: Problem, axis: int) -> Walk:
         """Lattices make loads strided, so they are used only where the dilated kernel is mostly gaps."""

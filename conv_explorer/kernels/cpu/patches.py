@@ -4,6 +4,7 @@ Every `d`-th position of y meets only every `d`-th position of x, so a dilated c
 undilated ones on interleaved lattices. A patch lies on one lattice.
 """
 
+from dataclasses import dataclass, field
 from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from ...geometry import Axis, ceil_div
 from .native.records import Span
 
 
-class Walk(NamedTuple):
+@dataclass(slots=True)
+class Walk:
     """An axis as it looks from inside a patch."""
 
     axis: Axis
@@ -22,26 +24,18 @@ class Walk(NamedTuple):
     dilation: int
     tile: int = 1  # positions of y per site
     repeat: int = 1  # positions of y per step of the window
+    sites: int = field(init=False)  # per lattice, at most
+    all_sites: int = field(init=False)  # of all lattices, whose first few may have one position more
+    lattices: int = field(init=False)
+    window: int = field(init=False)  # the positions of x under one site
+    shared: int = field(init=False)  # how many sites' worth of x a patch has in common with the next
 
-    @property
-    def sites(self) -> int:
-        """Per lattice, at most."""
-        return ceil_div(ceil_div(self.axis.y_size, self.y_step), self.tile)
-
-    @property
-    def all_sites(self) -> int:
-        """Of all lattices. The first few may have one position more than the others."""
-        size, longer = divmod(self.axis.y_size, self.y_step)
-        return longer * self.sites + (self.y_step - longer) * ceil_div(size, self.tile)
-
-    @property
-    def lattices(self) -> int:
-        return min(self.y_step, self.axis.y_size)
-
-    @property
-    def shared(self) -> int:
-        """How many sites' worth of x a patch has in common with the next."""
-        return ceil_div(max(self.reach(self.tile) - self.site_step(True), 0), self.site_step(True))
+    def __post_init__(self) -> None:
+        (size, longer), step = divmod(self.axis.y_size, self.y_step), self.site_step(True)
+        self.sites = ceil_div(size + (longer > 0), self.tile)
+        self.all_sites = longer * self.sites + (self.y_step - longer) * ceil_div(size, self.tile)
+        self.lattices, self.window = min(self.y_step, self.axis.y_size), self.reach(self.tile)
+        self.shared = ceil_div(max(self.window - step, 0), step)
 
     def site_step(self, on_x: bool) -> int:
         """Positions from one site to the next."""

@@ -53,10 +53,28 @@ def choices(problem: Problem, machine: Machine, threads: int, algorithm: str) ->
     found = []
     for view in views:
         for scheme in _schemes(view, machine, algorithm):
-            options = [option for slab in scheme.slabs() for option in _divisions(scheme, slab, threads)]
-            if options:
-                found.append(min(options, key=_cycles)._replace(mirrored=view is not problem))
+            if best := _best(scheme, threads):
+                found.append(best._replace(mirrored=view is not problem))
     return sorted(found, key=_cycles)
+
+
+def _best(scheme: Scheme, threads: int) -> Choice | None:
+    """Narrower slabs are tried until one loses although every thread has one, whose weights stay in L2."""
+    best = None
+    for slab in scheme.slabs():
+        cost = scheme.cost(slab)
+        option = min(_divisions(scheme, slab, cost, threads), key=_cycles, default=None)
+        if option and (not best or option.cycles < best.cycles):
+            best = option
+        elif (
+            option and _slabs(scheme.problem, slab) >= threads and cost.weight_bytes <= scheme.machine.l2 // 4
+        ):
+            break
+    return best
+
+
+def _slabs(p: Problem, slab: Slab) -> int:
+    return ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
 
 
 def _cycles(choice: Choice) -> float:
@@ -78,17 +96,17 @@ def _schemes(p: Problem, machine: Machine, algorithm: str) -> list[Scheme]:
     return schemes
 
 
-def _divisions(scheme: Scheme, slab: Slab, threads: int) -> list[Choice]:
+def _divisions(scheme: Scheme, slab: Slab, cost: Cost, threads: int) -> list[Choice]:
     """Ways to share the slabs and their sites among threads; none if one site doesn't fit in memory."""
-    p, walks, cost = scheme.problem, scheme.walks, scheme.cost(slab)
+    p, walks = scheme.problem, scheme.walks
     pixel = slab.groups * max(slab.channels if p.scattering else p.c, scheme.lanes) * p.item
-    one_site = max(prod(w.reach(w.tile) for w in walks) * pixel, cost.site_bytes)
+    one_site = max(prod([w.window for w in walks]) * pixel, cost.site_bytes)
     room = MEMORY + 4 * p.weight_bytes
     if one_site > room:
         return []
     threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
-    sites = p.batch * prod(w.all_sites for w in walks)
-    slabs = ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
+    sites = p.batch * prod([w.all_sites for w in walks])
+    slabs = _slabs(p, slab)
     block = _block_sites(scheme, cost, sites, threads)
 
     # What patches share is loaded for each of them. Scatter stores it for each as well.

@@ -79,7 +79,7 @@ class Problem(NamedTuple):
     @property
     def strides(self) -> int:
         """Cells of x per cell of y."""
-        return prod(axis.stride for axis in self.axes)
+        return self.axes[0].stride * self.axes[1].stride * self.axes[2].stride
 
     @property
     def scattering(self) -> bool:
@@ -91,7 +91,7 @@ class Problem(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return prod(axis.kernel for axis in self.axes)
+        return self.axes[0].kernel * self.axes[1].kernel * self.axes[2].kernel
 
     @property
     def weight_bytes(self) -> int:

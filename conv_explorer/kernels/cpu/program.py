@@ -67,7 +67,7 @@ def _assemble(choice: Choice, tables: Tables) -> tuple[int, int, int]:
     partial_results = (parts - 1 + narrowing) * out_size
     workers = max(min(choice.workers, (2 * MEMORY + 4 * out_size - partial_results) // scratch_size), 1)
     header = records.Header(
-        tables.add(np.concatenate(jobs)),
+        tables.add_array(np.concatenate(jobs)),
         workers,
         scratch_size,
         p.correlating,

@@ -8,7 +8,7 @@ from .patches import Walk
 from .problem import Problem
 from .scheme import Cost, Pixel, Slab, Tiling
 from .tables import Scratch, Tables, round_up
-from .taps import Apart, AxisTaps
+from .taps import TOGETHER, AxisTaps
 
 
 class Phases(Direct):
@@ -64,7 +64,7 @@ class KernelRows(Direct):
     def __init__(self, problem: Problem, machine: Machine) -> None:
         super().__init__(problem, machine)
         self.name, self.tap_counts = "direct along kernel rows", [problem.taps // problem.cols.kernel]
-        self.apart = Apart((), 1.0)
+        self.apart = TOGETHER
 
     def along(self, problem: Problem, slab: Slab) -> int:
         return slab.channels * problem.cols.kernel

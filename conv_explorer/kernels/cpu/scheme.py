@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
@@ -126,7 +126,7 @@ class Scheme(ABC):
         """Whether its result stands whatever the values are."""
         return not (self.smears or self.problem.pairs)
 
-    @property
+    @cached_property
     def unpadded(self) -> bool:
         """Whether every window lies inside x."""
         return all(
@@ -143,7 +143,7 @@ class Scheme(ABC):
         leaf = check(p.item, self.machine.vector_bytes // p.item, paired=bool(p.pairs) and not p.correlating)
         return [Transform(leaf, start, 0, 0, start, 0, 0, size)]
 
-    @property
+    @cached_property
     def streaming(self) -> bool:
         """Whether the products write the result past the caches, which spares reading each line first.
 
@@ -253,7 +253,8 @@ class Scheme(ABC):
 
     def pixels(self, on_x: bool) -> int:
         """Per site."""
-        return prod([w.site_step(on_x) for w in self.walks])
+        depth, rows, cols = self.walks
+        return depth.site_step(on_x) * rows.site_step(on_x) * cols.site_step(on_x)
 
     def side(
         self,

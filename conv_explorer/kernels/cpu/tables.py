@@ -1,6 +1,8 @@
 """Writing a plan's records into memory that the driver can read."""
 
+from array import array
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,32 +17,37 @@ class Tables:
     """Owns the memory behind the addresses that it hands out."""
 
     def __init__(self) -> None:
-        self._arrays: list[np.ndarray] = []
+        self._arrays: list[Any] = []
 
-    def add(self, entries: Any) -> int:
-        """The address of a table of integers or of records, with its length in front."""
-        values = np.asarray(entries, np.int64)
-        table = np.empty(values.size + 1, np.int64)
-        table[0], table[1:] = len(values), values.ravel()
+    def add(self, entries: Sequence[Sequence[int]]) -> int:
+        """The address of a table of records, with its length in front."""
+        return self._keep(array("q", chain([len(entries)], *entries)))
+
+    def add_array(self, entries: np.ndarray) -> int:
+        """The same for the rows of an int64 array."""
+        table = array("q", [len(entries)])
+        table.frombytes(entries.tobytes())
+        return self._keep(table)
+
+    def _keep(self, table: "array[int]") -> int:
         self._arrays.append(table)
-        return table.ctypes.data + table.itemsize
+        return table.buffer_info()[0] + table.itemsize
 
-    def add_bytes(self, array: np.ndarray) -> int:
-        """The address of a copy of `array` that starts on a cache line."""
-        memory = np.empty(array.nbytes + LINE, np.uint8)
+    def add_bytes(self, values: np.ndarray) -> int:
+        """The address of a copy of `values` that starts on a cache line."""
+        memory = np.empty(values.nbytes + LINE, np.uint8)
         self._arrays.append(memory)
         start = -memory.ctypes.data % LINE
-        memory[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        memory[start : start + values.nbytes] = values.reshape(-1).view(np.uint8)
         return memory.ctypes.data + start
 
     def nest(self, start: Sequence[int], *loops: Loop) -> int:
         """The table of the offsets that nested loops visit from `start`, the last loop innermost."""
-        offsets = np.array([start], np.int64)
-        for count, *strides in loops:
-            if count > 1:
-                steps = np.arange(count)[:, None] * np.array(strides)
-                offsets = (offsets[:, None] + steps).reshape(-1, len(start))
-        return self.add(offsets)
+        offsets, real = None, [loop for loop in loops if loop[0] > 1]
+        for count, *strides in real:
+            steps = np.arange(count, dtype=np.int64)[:, None] * strides
+            offsets = steps + start if offsets is None else (offsets[:, None] + steps).reshape(-1, len(start))
+        return self.add([start]) if offsets is None else self.add_array(offsets)
 
     def packing(self, scratch: int, tensor: int, loops: Sequence[Loop]) -> Packing:
         """A copy of weights over loops of (count, stride in scratch, stride in the tensor)."""

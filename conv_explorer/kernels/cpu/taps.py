@@ -38,6 +38,9 @@ class Apart(NamedTuple):
         return prod([len(taps[axis].taps) for axis in self.axes])
 
 
+TOGETHER = Apart((), 1.0)
+
+
 def ways_apart(walks: tuple[Walk, ...], taps: list[list[AxisTaps]]) -> list[Apart]:
     """No axis; the one with the most padding; that and the next; and so on."""
     shares = []
@@ -45,7 +48,7 @@ def ways_apart(walks: tuple[Walk, ...], taps: list[list[AxisTaps]]) -> list[Apar
         if 1 < w.axis.kernel <= MOST_PIECES:
             counts = [count for phase in phases for count in phase.meetings(w)]
             shares.append((sum(counts) / (len(counts) * ceil_div(w.axis.y_size, w.repeat)), axis))
-    ways = [Apart((), 1.0)]
+    ways = [TOGETHER]
     for share, axis in sorted(shares):
         way = Apart((*ways[-1].axes, axis), ways[-1].kept * share)
         if share < 1 and prod([walks[each].axis.kernel for each in way.axes]) <= MOST_PIECES:

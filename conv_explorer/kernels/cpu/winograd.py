@@ -6,6 +6,7 @@ only the cells of x of that parity. The phases share y.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from math import gcd
 from typing import NamedTuple
@@ -256,7 +257,7 @@ def _tiled(w: Walk) -> Walk:
     if taps == 1:
         return w
     tiles = [points - taps + 1 for points in POINTS if 1 < points - taps + 1 <= LARGEST_TILE]
-    return min((w._replace(tile=tile) for tile in tiles), key=lambda t: t.all_sites * (t.tile + taps - 1))
+    return min((replace(w, tile=tile) for tile in tiles), key=lambda t: t.all_sites * (t.tile + taps - 1))
 
 
 def _phases(w: Walk) -> Iterator[tuple[int, Matrices]]:

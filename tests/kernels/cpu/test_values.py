@@ -18,7 +18,7 @@ WINOGRAD = {
     "5x5": Case("conv2d", (4, 128, 14, 14), (64, 128, 5, 5), {"padding": 2}),
     "strided 3x3": Case("conv2d", (6, 256, 24, 24), (128, 256, 3, 3), {"padding": 1, "stride": 2}),
     "transposed 4x4": Case(
-        "conv_transpose2d", (8, 256, 10, 10), (256, 128, 4, 4), {"padding": 1, "stride": 2}
+        "conv_transpose2d", (8, 256, 16, 16), (256, 128, 4, 4), {"padding": 1, "stride": 2}
     ),
 }
 DATA = {
