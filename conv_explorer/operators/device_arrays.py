@@ -36,6 +36,8 @@ class DeviceArrays(Host):
         refuse_dtypes({name: view.dtype.name for name, view in views.items()})
         self.streams = memory.Streams(operands.values())
         self.queue = memory.queue(self.streams.handle)
+        for name, view in views.items():
+            memory.check_reach(self.queue, name, view)
         self.streams.enter()
         return views
 
@@ -79,8 +81,7 @@ class DeviceArrays(Host):
         return array.laid_out(dense((0, *array.shape)))
 
     def finished(self, result: View) -> Any:
-        self.streams.leave()
-        return memory.array_of(result, self.streams.own)
+        return memory.array_of(result, self.streams.leave())
 
     def _like(self, view: View, shape: Shape) -> View:
         return self.queue.empty(dense(shape, is_channels_last(*view.layout)), view.dtype)

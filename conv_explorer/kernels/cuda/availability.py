@@ -33,9 +33,9 @@ def status() -> Status:
     package = "Numba's built-in CUDA target" if built_in else f"numba-cuda {metadata.version('numba-cuda')}"
     if not built_in and _numbers(package.split()[1]) < OLDEST_NUMBA_CUDA:
         return Status(None, f"{package} is too old; run {_install()}")
-    cause, driver = "the driver lists none", 0
+    cause, driver, minor = "the driver lists none", 0, 0
     try:
-        driver = cuda.cudadrv.driver.driver.get_version()[0]
+        driver, minor = cuda.cudadrv.driver.driver.get_version()
         if built_in and driver >= 13 and _numbers(numba.__version__) < (0, 63):
             crash = f"{package} crashes on drivers from 580 on, in Numba {numba.__version__}"
             return Status(None, f'{crash}; run {_install()}, or pip install "numba>=0.63"')
@@ -51,18 +51,24 @@ def status() -> Status:
     if driver < 12:
         return Status(None, f"the driver is for CUDA {driver}; install one for CUDA 12 (525) or later")
     try:
-        cause, toolkit = "libNVVM", cuda.runtime.get_version()[0] if cuda.is_available() else 0
+        cause, toolkit = "libNVVM", cuda.runtime.get_version() if cuda.is_available() else None
     except Exception as error:
-        cause, toolkit = _cause(error), 0
+        cause, toolkit = _cause(error), None
     if not toolkit:
         return Status(
             None, f"{package} finds the GPU but not the CUDA compiler ({cause}); run {_install(driver)}"
         )
-    if toolkit > driver:
+    if toolkit[0] > driver:
         return Status(
             None,
-            f"the driver is for CUDA {driver}, and can't run what CUDA {toolkit} compiles; update it, or "
-            f"in an environment without CUDA {toolkit} run {_install(driver)}",
+            f"the driver is for CUDA {driver}, and can't run what CUDA {toolkit[0]} compiles; update it, or "
+            f"in an environment without CUDA {toolkit[0]} run {_install(driver)}",
+        )
+    if built_in and toolkit > (driver, minor):  # it leaves the PTX to the driver, and numba-cuda does not
+        return Status(
+            None,
+            f"{package} needs a driver for its toolkit's CUDA {toolkit[0]}.{toolkit[1]}, but this one is for "
+            f"{driver}.{minor}; update it, or run {_install(driver)}",
         )
     return Status("gpu", f"{', '.join(names)}, through {package}")
 

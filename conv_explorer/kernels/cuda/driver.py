@@ -1,4 +1,4 @@
-"""A real GPU: compiled kernels, launches and results. `simulation` has the same three for the simulator.
+"""A real GPU: compiled kernels, launches and results. `simulation` has the same for the simulator.
 
 Numba compiles and loads a kernel, but the launch is the driver's own function, on arguments that were laid
 out once. Numba would convert our seventy integers on every launch, which takes longer than many a kernel,
@@ -11,6 +11,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -27,6 +28,7 @@ from .views import DEFAULT_STREAM, Layout, View, stored_as
 
 # With 65,536 registers per multiprocessor, this lets 512 threads hide each other's waits.
 MAX_REGISTERS = 128
+DEVICE_POINTER, INVALID_VALUE = 3, 1  # the driver's numbers for an attribute of a pointer, and for an error
 
 # A kernel's operand: the dtype of its cells, and its layout, or None for a bare pointer.
 Operand = tuple[np.dtype, Layout | None]
@@ -83,12 +85,7 @@ class Launcher:
                 finally:
                     self.pop(self.popped)
         if error:
-            name = ctypes.c_char_p(b"an unknown error")
-            _entry("GetErrorName")(error, ctypes.byref(name))
-            raise RuntimeError(
-                f"the CUDA driver did not launch the kernel {self.name}: {(name.value or b'').decode()} "
-                f"({error}); earlier work on this GPU may be the cause"
-            )
+            raise _failure(f"launch the kernel {self.name}", error)
 
 
 launcher = Launcher
@@ -97,7 +94,24 @@ launcher = Launcher
 @cache
 def _entry(name: str) -> Any:
     """A function of the driver's library, without the argument types that Numba may have given it."""
-    return driver.driver.lib[f"cu{name}_v2" if hasattr(driver.driver.lib, f"cu{name}_v2") else f"cu{name}"]
+    # Only these two have a second version that we mean. One that a later driver adds takes other arguments.
+    second = name in ("CtxPushCurrent", "CtxPopCurrent") and hasattr(driver.driver.lib, f"cu{name}_v2")
+    return driver.driver.lib[f"cu{name}_v2" if second else f"cu{name}"]
+
+
+def _failure(action: str, error: int) -> RuntimeError:
+    name = ctypes.c_char_p(b"an unknown error")
+    _entry("GetErrorName")(error, ctypes.byref(name))
+    return RuntimeError(
+        f"the CUDA driver did not {action}: {(name.value or b'an unknown error').decode()} ({error}); "
+        "earlier work on this GPU may be the cause"
+    )
+
+
+def is_reachable(address: int) -> bool:
+    """Whether a kernel on the current GPU may read there."""
+    ask = _entry("PointerGetAttribute")
+    return ask(ctypes.byref(ctypes.c_uint64()), DEVICE_POINTER, ctypes.c_uint64(address)) != INVALID_VALUE
 
 
 def _words_of(dtype: np.dtype, layout: Layout | None) -> list[int | None]:
@@ -140,18 +154,18 @@ def signature(operands: tuple[Operand, ...], numbers: tuple[Any, ...]) -> tuple[
 @uninterrupted()
 def _loaded(gpu: int, kernel: Kernel, signature: tuple[Any, ...]) -> tuple[Any, Any, Any]:
     """The handles of the context and of the kernel, and what keeps the kernel loaded."""
-    with cuda.gpus[gpu]:
+    with _entered(gpu) as context:
         build = _compiler(), tuple(cuda.gpus[gpu].compute_capability)
         path = disk.path_of("cuda", build, kernel.__module__, kernel.__qualname__, str(signature))
-        if payload := disk.read(path):
-            library = pickle.loads(payload)
-        else:
+        library = stored = None
+        with suppress(Exception):  # no file, or one whose classes an upgrade has changed
+            library = stored = pickle.loads(disk.read(path) or b"")
+        if library is None:
             (overload,) = cuda.jit(signature, max_registers=MAX_REGISTERS)(kernel).overloads.values()
             library = overload.library
-        function, context = library.get_cufunc().handle, ctypes.c_void_p()
-        if not payload:
+        function = library.get_cufunc().handle
+        if stored is None:
             disk.write(path, pickle.dumps(library))
-        _entry("CtxGetCurrent")(ctypes.byref(context))
     return (
         context,
         function if isinstance(function, ctypes.c_void_p) else ctypes.c_void_p(int(function)),
@@ -159,14 +173,30 @@ def _loaded(gpu: int, kernel: Kernel, signature: tuple[Any, ...]) -> tuple[Any, 
     )
 
 
+@contextmanager
+def _entered(gpu: int) -> Iterator[ctypes.c_void_p]:
+    """The GPU's primary context, which torch uses too, as the thread's current one.
+
+    `with cuda.gpus[gpu]` would do, but at its first use of a GPU numba-cuda drops the thread's own context.
+    """
+    context = ctypes.c_void_p()
+    error = _entry("DevicePrimaryCtxRetain")(ctypes.byref(context), gpu) or _entry("CtxPushCurrent")(context)
+    if error:
+        raise _failure(f"open GPU {gpu}", error)
+    try:
+        yield context
+    finally:
+        _entry("CtxPopCurrent")(ctypes.byref(ctypes.c_void_p()))
+
+
 @cache
 def _compiler() -> tuple[Any, ...]:
-    """All that shapes a kernel's binary, besides its source and the GPU."""
-    package = metadata.version("numba-cuda") if cuda.implementation == "NVIDIA" else None
+    """All that shapes a kernel's binary and its pickle, besides its source and the GPU."""
+    packages = ("numba-cuda", "cuda-core") if cuda.implementation == "NVIDIA" else ()
     versions = (
         sys.version,
         numba.__version__,
-        package,
+        *map(metadata.version, packages),
         cuda.runtime.get_version(),
         driver.driver.get_version(),
     )
@@ -189,7 +219,17 @@ class QueuedArray(devicearray.DeviceNDArray):
             self.stream.synchronize()
         return ary
 
+    # Numba's own two make a plain array, which would say that it is ready.
+    def squeeze(self, *arguments: Any, **keywords: Any) -> "QueuedArray":
+        return _queued(super().squeeze(*arguments, **keywords))
+
+    def view(self, dtype: Any) -> "QueuedArray":
+        return _queued(super().view(dtype))
+
+
+def _queued(array: Any) -> QueuedArray:
+    return QueuedArray(array.shape, array.strides, array.dtype, stream=array.stream, gpu_data=array.gpu_data)
+
 
 def device_array(view: View, stream: Any) -> QueuedArray:
-    array = cuda.from_cuda_array_interface(view.interface, owner=view.owner, sync=False)
-    return QueuedArray(array.shape, array.strides, array.dtype, stream=stream, gpu_data=array.gpu_data)
+    return _queued(cuda.from_cuda_array_interface(view.interface, owner=view.owner, sync=False).bind(stream))

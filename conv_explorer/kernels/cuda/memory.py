@@ -1,5 +1,7 @@
 """Devices, streams and memory, as Numba offers them."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +12,10 @@ from numba import cuda
 from .language import SIMULATED
 from .launch import machine
 from .views import DEFAULT_STREAM, Layout, Queue, View, dense
+
+# Operands that a kernel may still be reading, each lot with the event after which they can be let go.
+_in_use: deque[tuple[Any, list[Any]]] = deque()
+_in_use_lock = threading.Lock()
 
 
 def allocate(cells: int, dtype: np.dtype) -> View:
@@ -33,6 +39,7 @@ class Streams:
 
     def __init__(self, arrays: Iterable[Any]) -> None:
         named: dict[int, Any] = {}
+        self.streamless: list[Any] = []  # nothing tells their library when it may reuse their memory
         for array in () if SIMULATED else arrays:
             handle, is_numba = _interface(array).get("stream"), hasattr(array, "__cuda_ndarray__")
             # Numba names no stream for an array on the default one, though work on it may be queued there.
@@ -40,6 +47,8 @@ class Streams:
                 # Numba's own object keeps its stream alive for as long as our result names it.
                 stream = array.stream if is_numba else _stream(handle or 0)
                 named.setdefault(handle or DEFAULT_STREAM, stream)
+            else:
+                self.streamless.append(array)
         self.handle = next(iter(named), DEFAULT_STREAM)
         self.own, self.others = named.get(self.handle, 0), list(named.values())[1:]
 
@@ -48,17 +57,29 @@ class Streams:
         for other in self.others:
             _order(other, [self.own])
 
-    def leave(self) -> None:
-        """What is queued on the other streams from here on, and may change an operand, waits for our work."""
-        if self.others:
-            _order(self.own, self.others)
+    def leave(self) -> Any:
+        """What is queued on the other streams from here on, and may change an operand, waits for our work.
+
+        Returns the stream for a result to name. That is never another library's, which may be destroyed
+        while the result lives.
+        """
+        heirs = [cuda.stream()] if self.own != 0 and getattr(self.own, "external", True) else []
+        done = _order(self.own, self.others + heirs) if self.others or heirs or self.streamless else None
+        with _in_use_lock:
+            while _in_use and _in_use[0][0].query():
+                _in_use.popleft()
+            if self.streamless:
+                _in_use.append((done, self.streamless))
+        return heirs[0] if heirs else self.own
 
 
-def _order(earlier: Any, later: list[Any]) -> None:
+def _order(earlier: Any, later: list[Any]) -> Any:
+    """Returns the event that the later streams wait for."""
     event = cuda.event(timing=False)
     event.record(earlier)
     for stream in later:
         event.wait(stream)
+    return event
 
 
 def _stream(handle: int) -> Any:
@@ -88,6 +109,15 @@ def view_of(array: Any) -> View:
         )
     layout = Layout(shape, tuple(step // dtype.itemsize for step in strides)) if strides else dense(shape)
     return View(address, layout, dtype, array)
+
+
+def check_reach(queue: Queue, name: str, view: View) -> None:
+    """A kernel that reads where it may not ends all CUDA work of the process."""
+    if view.layout.size and not machine.is_reachable(view.address):
+        raise RuntimeError(
+            f"{name} is at address {view.address:#x}, which the current device, GPU {queue.gpu}, can't read; "
+            "make the GPU that holds the operands the current one"
+        )
 
 
 def array_of(view: View, stream: Any = 0) -> Any:

@@ -43,6 +43,10 @@ def device_array(view: View, stream: Any) -> Any:
     return cuda.devicearray.FakeCUDAArray(_host_array(view))
 
 
+def is_reachable(address: int) -> bool:
+    return address != 0
+
+
 class CheckedArray:
     def __init__(self, view: View) -> None:
         self.cells = _host_array(view).view(stored_as(view.dtype))

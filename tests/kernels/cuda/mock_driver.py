@@ -15,6 +15,8 @@ ATTRIBUTES = {
     enums.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: 9,
     enums.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: 132,
 }
+CREATED_STREAM = 50
+NOT_READY = 600
 
 
 class Launch(NamedTuple):
@@ -54,7 +56,7 @@ class MockDriver:
     __getitem__ = __getattr__
 
     def DriverGetVersion(self, version):
-        version.value = 13000
+        version.value = 13990
 
     def GetErrorName(self, error, name):
         name.value = b"CUDA_ERROR_MOCKED"
@@ -91,7 +93,11 @@ class MockDriver:
         pointer.value = ctypes.addressof(self._buffers[-1])
 
     def PointerGetAttribute(self, value, attribute, pointer):
-        value.value = pointer
+        value.value = _value(pointer)
+
+    def StreamCreate(self, stream, flags):
+        assert flags == 0, "the default stream must wait for this one"
+        stream.value = CREATED_STREAM
 
     def StreamSynchronize(self, stream):
         self.work.append(("host waits", _value(stream)))

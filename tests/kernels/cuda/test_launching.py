@@ -73,6 +73,8 @@ def no_compiler():
         ({"compiler": no_compiler}, r"not the CUDA compiler \(libnvvm.so: cannot open"),
         ({"compiler": no_compiler, "torch": ["nvidia-cudnn-cu12==9.10"]}, r"\[cuda12\]"),
         ({"driver": 12}, r"can't run what CUDA 13 compiles.*\[cuda12\]"),
+        ({"minor": 5}, "^A GPU, through numba-cuda"),
+        ({"minor": 5, "package": None}, r"toolkit's CUDA 13\.5, but this one is for 13\.0.*\[cuda\]"),
         ({"driver": 11, "toolkit": 11}, "install one for CUDA 12"),
     ],
 )
@@ -82,6 +84,7 @@ def test_each_broken_installation_is_named(machine, message, monkeypatch):
         "numba": "0.68.0",
         "driver": 13,
         "toolkit": 13,
+        "minor": 0,
         "compiler": lambda: True,
         "torch": [],
     }
@@ -89,7 +92,7 @@ def test_each_broken_installation_is_named(machine, message, monkeypatch):
     cuda = Names(
         implementation="NVIDIA" if has.package else "Built-in",
         cudadrv=Names(driver=Names(driver=Names(get_version=lambda: (has.driver, 0)))),
-        runtime=Names(get_version=lambda: (has.toolkit, 0)),
+        runtime=Names(get_version=lambda: (has.toolkit, has.minor)),
         gpus=[Names(name="A GPU")],
         is_available=has.compiler,
     )
