@@ -1,4 +1,4 @@
-"""The one judge: torch autograd in float64 on the CPU, the measure of an error, and the tolerances."""
+"""The one judge: torch autograd in float64, the measure of an error, and the tolerances."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,10 +25,19 @@ LARGEST_PART = 2**24
 
 
 class Oracle:
-    """The right results for the operands of one call. `together` computes all when the first is asked for."""
+    """The right results for the operands of one call. `together` computes all when the first is asked for.
 
-    def __init__(self, conv: Convolution, operands: Mapping[str, np.ndarray], together: bool = False) -> None:
-        self.conv, self.operands, self.together = conv, operands, together
+    torch computes on `device`. Operands and results are NumPy's either way.
+    """
+
+    def __init__(
+        self,
+        conv: Convolution,
+        operands: Mapping[str, np.ndarray],
+        together: bool = False,
+        device: str = "cpu",
+    ) -> None:
+        self.conv, self.operands, self.together, self.device = conv, operands, together, device
         self.results: dict[str, np.ndarray] = {}
         self._scales: dict[str, float] = {}
         self._squares: Oracle | None = None
@@ -37,7 +46,7 @@ class Oracle:
         if result not in self.results:
             learning = [name for name in self.operands if name != "grad_output" and self.together]
             learning = learning or [result.removeprefix("grad_")] * (result != "output")
-            self.results |= _by_torch(self.conv, self.operands, learning)
+            self.results |= _by_torch(self.conv, self.operands, learning, self.device)
         return self.results[result]
 
     def scale(self, result: str) -> float:
@@ -49,7 +58,7 @@ class Oracle:
             if self._squares is None:
                 with np.errstate(all="ignore"):
                     squares = {name: np.square(a, dtype=np.float64) for name, a in self.operands.items()}
-                self._squares = Oracle(self.conv, squares, self.together)
+                self._squares = Oracle(self.conv, squares, self.together, self.device)
             factors = ["grad_output"] if result == "grad_bias" else OPERATORS[self.conv.op][result][1:]
             typical = math.prod(_largest(np.median(np.abs(self.operands[name]))) for name in factors)
             root = _largest(self._squares.expected(result)) ** 0.5
@@ -122,17 +131,20 @@ def _in_bands(
 
 
 def _by_torch(
-    conv: Convolution, operands: Mapping[str, np.ndarray], learning: list[str]
+    conv: Convolution, operands: Mapping[str, np.ndarray], learning: list[str], device: str
 ) -> dict[str, np.ndarray]:
     """The output, and the gradients of the operands that are `learning`."""
     with torch.inference_mode(False), torch.enable_grad(), _threads_for(operands["grad_output"].size):
         arrays = {"bias": np.zeros(conv.output_shape[1])} | dict(operands)
-        tensors = {name: torch.from_numpy(np.array(a, np.float64, order="C")) for name, a in arrays.items()}
+        tensors = {
+            name: torch.from_numpy(np.array(a, np.float64, order="C")).to(device)
+            for name, a in arrays.items()
+        }
         leaves = [tensors[name].requires_grad_() for name in learning]
         output = torch_forward(
             conv, tensors["input"].view(conv.input_shape), tensors["weight"], tensors["bias"]
         )
         output = output.reshape(tensors["grad_output"].shape)
         gradients = torch.autograd.grad(output, leaves, tensors["grad_output"]) if leaves else ()
-    named = {f"grad_{name}": gradient.numpy() for name, gradient in zip(learning, gradients, strict=True)}
-    return {"output": output.detach().numpy()} | named
+    named = {f"grad_{name}": g.numpy(force=True) for name, g in zip(learning, gradients, strict=True)}
+    return {"output": output.numpy(force=True)} | named

@@ -6,36 +6,20 @@ from statistics import geometric_mean
 from typing import Any
 
 import numba
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
 from .. import functional
-from ..geometry.tables import RESULTS
 from ..kernels.cpu.machine import machine
-from ..oracle import TOLERANCES, Oracle
 from . import limits
 from .layers import Layer, load
 from .timing import alternate, columns
+from .verification import operands, oracle_of, verified
 
 FORMATS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 ALGORITHMS = ("auto", "fastest")
-TOLERANCE = TOLERANCES["kernels"]["float32"]
-
-
-def operands(layer: Layer, memory_format: str = "contiguous") -> list[Tensor]:
-    """Seeded float32 input, weight and grad_output."""
-    generator = torch.Generator().manual_seed(0)
-    shapes = (layer.input, layer.weight, layer.convolution.output_shape)
-    tensors = [torch.randn(shape, generator=generator) for shape in shapes]
-    if memory_format == "contiguous":
-        return tensors
-    if len(layer.input) == 3:  # as a transformer hands a signal over: (N, L, C), transposed
-        return [tensors[0].mT.contiguous().mT, tensors[1], tensors[2].mT.contiguous().mT]
-    last = torch.channels_last if len(layer.input) == 4 else torch.channels_last_3d
-    return [tensor.to(memory_format=last) for tensor in tensors]
 
 
 def passes(
@@ -89,22 +73,6 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
         rows.append(row)
     summary = {name: _summary(rows, name) for name in FORMATS}
     return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
-
-
-def oracle_of(layer: Layer, tensors: Sequence[Tensor]) -> Oracle:
-    arrays = dict(zip(("input", "weight", "grad_output"), map(Tensor.numpy, tensors), strict=True))
-    return Oracle(layer.convolution, arrays, together=True)
-
-
-def verified(layer: Layer, results: Sequence[Tensor], oracle: Oracle) -> float:
-    errors = [
-        np.abs(got.numpy() - oracle.expected(name)).max() / (oracle.scale(name) or 1)
-        for name, got in zip(RESULTS, results, strict=False)
-    ]
-    error = float(np.max(errors))
-    if not error <= TOLERANCE:
-        raise ArithmeticError(f"{layer.name} is off by {error:.1e} from torch in float64, so it is not timed")
-    return error
 
 
 def _summary(rows: list[dict[str, Any]], name: str) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 It imports nothing but torch and Numba, because machines with a GPU often have little else.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -16,14 +17,15 @@ from torch import Tensor
 
 from .. import functional
 from ..kernels.cuda.availability import require, status
-from ..oracle import TOLERANCES
+from ..oracle import Oracle
 from .layers import Layer, load
 from .timing import columns
+from .verification import error_of, operands, oracle_of, verified
 
 FORMATS = ("contiguous", "channels_last")
 SIDES = ("ours", "torch")
-TOLERANCE = TOLERANCES["kernels"]["float32"]  # the oracle itself would take minutes on the CPU
 CALLS, ROUNDS = 10, 3
+HEAD_START = 0.02  # seconds: more than Python needs to queue the calls
 LARGE_FLOPS = 10**10  # a layer that fills a GPU
 # For an H100, with how each is printed.
 AIMS = {
@@ -70,34 +72,22 @@ def header(device: str) -> dict[str, Any]:
 def row_of(layer: Layer, device: str) -> dict[str, Any]:
     groups = layer.convolution.geometry.groups
     kind = "dense" if groups == 1 else "depthwise" if groups == layer.input[1] else "grouped"
+    oracle = oracle_of(layer, operands(layer), device)
+    oracle.scale("output")  # computes everything now, so that cuDNN doesn't search for float64 as well
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-        measured = {name: _measure(layer, device, name) for name in FORMATS}
+        measured = {name: _measure(layer, oracle, name) for name in FORMATS}
     return {"name": layer.name, "family": layer.family, "kind": kind, "flops": layer.flops} | measured
 
 
-def _measure(layer: Layer, device: str, memory_format: str) -> dict[str, Any]:
-    generator = torch.Generator().manual_seed(0)
-    shapes = layer.input, layer.weight, layer.convolution.output_shape
-    operands = [torch.randn(shape, generator=generator).to(device) for shape in shapes]
-    if memory_format == "channels_last":
-        operands = [operand.movedim(1, -1).contiguous().movedim(-1, 1) for operand in operands]
-    theirs = getattr(F, layer.op)
-    expected = {name: job() for name, job in _passes(theirs, layer, *(t.double() for t in operands)).items()}
+def _measure(layer: Layer, oracle: Oracle, memory_format: str) -> dict[str, Any]:
+    tensors = [tensor.to(oracle.device) for tensor in operands(layer, memory_format)]
+    functions = partial(getattr(functional, layer.op), backend="cuda"), getattr(F, layer.op)
     found = {}
-    for side, function in zip(
-        SIDES, (partial(getattr(functional, layer.op), backend="cuda"), theirs), strict=True
-    ):
-        jobs = _passes(function, layer, *operands)
-        errors = [
-            (jobs[name]() - want).abs().max() / want.abs().max().clamp(min=1e-30)
-            for name, want in expected.items()
-        ]
-        error = float(torch.stack(errors).max())
-        if side == "ours" and not error <= TOLERANCE:
-            raise ArithmeticError(
-                f"{layer.name} is off by {error:.1e} from torch in float64, so it is not timed"
-            )
-        found[side] = {"error": error} | (_time(jobs) if device == "cuda" else {})
+    for side, function in zip(SIDES, functions, strict=True):
+        jobs = _passes(function, layer, *tensors)
+        results = [job() for job in jobs.values()]
+        error = verified(layer, results, oracle) if side == "ours" else error_of(results, oracle)
+        found[side] = {"error": error} | (_time(jobs) if oracle.device == "cuda" else {})
     return found
 
 
@@ -147,9 +137,18 @@ def _on_the_gpu(job: Job) -> float:
 
 
 def _keep_busy() -> None:
-    """A trillion operations, so that Python has queued all the calls before the GPU starts on the first."""
-    square = torch.zeros(8192, 8192, device="cuda")
-    torch.mm(square, square)
+    """So that Python has queued all the calls before the GPU starts on the first."""
+    square, products = _busywork()
+    for _ in range(products):
+        torch.mm(square, square)
+
+
+@cache
+def _busywork() -> tuple[Tensor, int]:
+    """A matrix, and how many of its squares fill the head start: GPUs differ too much for a fixed count."""
+    square = torch.zeros(4096, 4096, device="cuda")
+    torch.mm(square, square)  # the first one starts cuBLAS
+    return square, math.ceil(HEAD_START / _on_the_wall(partial(torch.mm, square, square)))
 
 
 def summary(result: dict[str, Any]) -> dict[str, float]:

@@ -13,9 +13,10 @@ from tqdm import tqdm
 
 from .. import functional
 from ..geometry.tables import is_transposed
-from .cpu import FORMATS, operands, oracle_of, setup, verified
+from .cpu import FORMATS, setup
 from .layers import Layer, load
 from .timing import alternate, columns
+from .verification import operands, oracle_of, verified
 
 
 def _in_onnxruntime(layer: Layer, input: Tensor, weight: Tensor) -> Callable[[], Any]:

@@ -14,7 +14,7 @@ from ..geometry import resolve
 from ..kernels import reference
 from ..operators.arrays import Arrays
 from ..operators.tasks import Options, Task
-from .cpu import TOLERANCE
+from .verification import TOLERANCE
 
 
 class Rung(NamedTuple):

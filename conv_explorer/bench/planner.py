@@ -13,9 +13,10 @@ from ..kernels import cpu
 from ..operators.host import prepare
 from ..operators.tasks import Options
 from ..operators.tensors import UNRECORDED
-from .cpu import FORMATS, operands, setup
+from .cpu import FORMATS, setup
 from .layers import Layer, load
 from .timing import alternate, columns
+from .verification import operands
 
 HOPELESS = 3  # times the pick's estimate. Of such choices, only the best of another algorithm is timed
 

@@ -10,9 +10,10 @@ from tqdm import tqdm
 from .. import functional
 from ..kernels.cpu.running import fit_together
 from ..operators.planning import plan
-from .cpu import operands, passes, setup
+from .cpu import passes, setup
 from .layers import Layer, load
 from .timing import alternate, columns
+from .verification import operands
 
 
 def _on_threads(threads: int, job: Callable[[], object]) -> Callable[[], None]:
