@@ -2,6 +2,7 @@
 
 In this order: a smoke test of every kernel, the main layers of each rank beside cuDNN, the other tests and
 the other layers. The JSON is rewritten after each test and layer, so a run that is cut short still tells.
+All work on the GPU is done by child processes, which are stopped when the time is up.
 
 It works from a checkout in which nothing is installed, with only torch, Numba, numba-cuda and pytest. Exits
 with 0 if all is well, 1 if something fails, 2 if it can't start, and 3 if time ran out with no failure.
@@ -9,6 +10,7 @@ with 0 if all is well, 1 if something fails, 2 if it can't start, and 3 if time 
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -17,6 +19,7 @@ import tempfile
 import threading
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor, wait
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,6 +32,13 @@ MAIN_LAYERS = (
     *("whisper-conv1", "conformer-dw", "nnunet-encoder", "x3d-dw"),
 )
 STATUS = {"passed": 0, "failed": 1, "unfinished": 3}
+NONE_SELECTED = 5  # pytest's exit status
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    """A hook for the child, which says why a test failed at once: it may not live to write its summary."""
+    if report.failed:
+        print(f"\n{report.longreprtext}", flush=True)
 
 
 class Trial:
@@ -61,10 +71,10 @@ class Trial:
         paths = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
         variables = os.environ | {"PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         command = [sys.executable, "-um", "pytest", "-v", "--tb=short", "--color=no", "-pno:cacheprovider"]
-        command.append(f"--confcutdir={TESTS}")  # the settings of the other tests need more packages
+        command += ["-pscripts.gpu", f"--confcutdir={TESTS}"]  # the other tests' settings need more packages
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with subprocess.Popen([*command, *options], env=variables, cwd=ROOT, **pipes) as process:
-            alarm, log = threading.Timer(self.seconds_left(), process.kill), ""
+            alarm, log, line = threading.Timer(self.seconds_left(), process.kill), "", ""
             alarm.daemon = True
             alarm.start()
             for line in process.stdout or ():
@@ -77,29 +87,49 @@ class Trial:
                 else:
                     log += line
         alarm.cancel()
-        killed, none_selected = not self.seconds_left(), 5
-        if process.returncode not in (0, none_selected) and not killed:
+        if not self.seconds_left():
+            self.stopped_in(line.partition("::")[2].strip() or name)  # pytest names a test before it runs it
+        crashed = process.returncode not in (0, NONE_SELECTED) and not self.cut_short
+        if crashed or f"see {name!r}" in self.found["failures"].values():
             self.fail(name, log)
 
-    def measure(self, layers: list[Any], device: str) -> None:
+    def stopped_in(self, name: str) -> None:
+        """What was running when the time was up, which may have hung."""
+        self.cut_short, self.found["stopped_in"] = True, name
+        self.save()
+
+    def measure(self, layers: list[Any], device: str, threads: int | None = None) -> None:
+        """In a child process too, and after a failure in a new one, since an error of the GPU lasts."""
+        import torch
+
         from conv_explorer.bench import cuda as bench
 
-        for layer in layers:
-            if self.seconds_left():
-                print(f"Measuring {layer.name}", flush=True)
+        waiting, start = list(layers), (torch.set_num_threads, (threads or torch.get_num_threads(),))
+        while waiting and self.seconds_left():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), *start) as pool:
+                others = set(multiprocessing.active_children())
                 try:
-                    self.found["layers"].append(bench.row_of(layer, device))
-                except Exception:  # a wrong result, or an error of the GPU: the other layers may still tell
+                    while waiting and self.seconds_left():
+                        layer = waiting.pop(0)
+                        print(f"Measuring {layer.name}", flush=True)
+                        row = pool.submit(bench.row_of, layer, device)
+                        if not wait([row], self.seconds_left()).done:
+                            return self.stopped_in(layer.name)
+                        self.found["layers"].append(row.result())
+                        self.found["summary"] = bench.summary(self.found)
+                        self.save()
+                except Exception:  # a wrong result, an error of the GPU or a crash: the others may still tell
                     traceback.print_exc()
                     self.fail(layer.name, traceback.format_exc())
-                self.found["summary"] = bench.summary(self.found)
-                self.save()
+                finally:
+                    for worker in set(multiprocessing.active_children()) - others:
+                        worker.kill()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", type=Path, default="gpu.json", metavar="FILE", help="default: gpu.json")
-    parser.add_argument("--minutes", type=float, default=9.5, help="start nothing after this (default: 9.5)")
+    parser.add_argument("--minutes", type=float, default=9.5, help="stop after this (default: 9.5)")
     parser.add_argument(
         "-k", metavar="EXPRESSION", default="", help="only the tests that match, as in pytest"
     )
@@ -124,9 +154,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("CONV_EXPLORER_CACHE", folder)  # all steps share it, and none needs a home
         trial.test("smoke test", "-k", args.k, smoke)
-        trial.measure([layer for layer in layers if layer.name in MAIN_LAYERS], device)
+        trial.measure([layer for layer in layers if layer.name in MAIN_LAYERS], device, args.threads)
         trial.test("other tests", "-k", args.k, str(TESTS), f"--ignore={smoke}")
-        trial.measure([layer for layer in layers if layer.name not in MAIN_LAYERS], device)
+        trial.measure([layer for layer in layers if layer.name not in MAIN_LAYERS], device, args.threads)
 
     found, passed = trial.found, list(trial.found["tests"].values()).count("passed")
     if not found["failures"] and passed and not trial.cut_short:
@@ -138,7 +168,9 @@ def main() -> int:
     print(f"\n{verdict}: {passed} tests passed, and {right} layers are right.")
     for name in found["failures"]:
         print(f"Failed: {name}")
-    print(f"{'Time ran out. ' * trial.cut_short}The details are in {args.json}.")
+    if trial.cut_short:
+        print(f"Time ran out in {found.get('stopped_in', 'a pause between two steps')}.")
+    print(f"The details are in {args.json}.")
     return STATUS[found["verdict"]]
 
 
@@ -149,8 +181,6 @@ def prepare(args: argparse.Namespace, trial: Trial) -> tuple[list[Any], str]:
     require()
     if not find_spec("pytest"):
         raise RuntimeError("the tests need pytest; run pip install pytest")
-    import torch
-
     from conv_explorer.bench import cuda as bench
     from conv_explorer.bench import layers
 
@@ -161,8 +191,6 @@ def prepare(args: argparse.Namespace, trial: Trial) -> tuple[list[Any], str]:
         raise ValueError(f"no layer matches {args.only!r}; they are {', '.join(x.name for x in every)}")
     for layer in chosen:
         layer.check_size()
-    if args.threads:
-        torch.set_num_threads(args.threads)
     device = bench.device_for(chosen)
     trial.found |= bench.header(device)
     trial.save()

@@ -1,8 +1,10 @@
 """`scripts/gpu.py`, the benchmark behind it, and `conv-explorer info`."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -62,12 +64,12 @@ def test_the_gpu_command_tests_and_benchmarks_on_a_bare_machine(tmp_path):
 
 def test_a_trial_whose_tests_crash_has_their_outcomes_on_disk(tmp_path):
     (tmp_path / "test_it.py").write_text(
-        "import os\ndef test_a(): pass\ndef test_b(): assert 0\ndef test_c(): os._exit(9)"
+        "import os\ndef test_a(): pass\ndef test_b(): assert 0, 'a' + ' reason'\ndef test_c(): os._exit(9)"
     )
     gpu.Trial(tmp_path / "found.json", 9).test("smoke test", str(tmp_path / "test_it.py"))
     found = json.loads((tmp_path / "found.json").read_text())
     assert found["verdict"] == "failed" and found["tests"] == {"test_a": "passed", "test_b": "failed"}
-    assert "test_c" in found["failures"]["smoke test"]
+    assert "test_c" in found["failures"]["smoke test"] and "a reason" in found["failures"]["smoke test"]
 
 
 def test_a_trial_ends_tests_that_hang_and_starts_nothing_more(tmp_path):
@@ -76,13 +78,45 @@ def test_a_trial_ends_tests_that_hang_and_starts_nothing_more(tmp_path):
     trial.test("smoke test", str(tmp_path / "test_it.py"))
     trial.measure([None], "cpu")
     assert trial.cut_short and trial.found["verdict"] == "unfinished"
+    assert trial.found["stopped_in"] in ("test_a", "smoke test"), "the latter if pytest was still starting"
+
+
+class Mishap:
+    """A layer that makes this call in the process that receives it."""
+
+    def __init__(self, name, *call):
+        self.name, self.call = name, call
+
+    def __reduce__(self):
+        return self.call[0], self.call[1:]
+
+
+def test_a_trial_ends_a_layer_that_hangs(tmp_path):
+    gpu.Trial(tmp_path / "found.json", 0.01).measure([Mishap("hangs", time.sleep, 3600), None], "cpu")
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert (found["verdict"], found["stopped_in"]) == ("unfinished", "hangs")
+
+
+@pytest.mark.full
+def test_a_trial_goes_on_after_a_layer_that_crashes(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    trial, tiny = gpu.Trial(tmp_path / "found.json", 9), Layer("tiny", "", "conv1d", (1, 1, 3), (1, 1, 2), {})
+    trial.found["timed"] = False
+    trial.measure([Mishap("crashes", os._exit, 9), tiny], "cpu")
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert list(found["failures"]) == ["crashes"] and [row["name"] for row in found["layers"]] == ["tiny"]
 
 
 @pytest.mark.parametrize(
     "command, variables, cause",
     [
         ([GPU_SCRIPT], NO_GPU, "no NVIDIA GPU was found"),
-        (["-m", "conv_explorer", "bench", "--suite", "cuda"], SIMULATOR, "give smaller ones with --layers"),
+        pytest.param(
+            ["-m", "conv_explorer", "bench", "--suite", "cuda"],
+            SIMULATOR,
+            "give smaller ones with --layers",
+            marks=pytest.mark.full,
+        ),
     ],
 )
 def test_a_command_that_cannot_run_says_why(command, variables, cause):
@@ -106,10 +140,22 @@ def test_the_benchmark_reports_time_per_call_and_speed_beside_torch(monkeypatch)
     assert bench.summary(result) == pytest.approx({"large dense": 10, "all": 0.5})
 
 
+@pytest.mark.parametrize("seconds, products", [(0.003, 7), (0.04, 1)])
+def test_a_slow_gpu_is_kept_busy_with_fewer_products(seconds, products, monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        bench, "torch", SimpleNamespace(zeros=lambda *_, device: 0, mm=lambda *_: made.append(1))
+    )
+    monkeypatch.setattr(bench, "_on_the_wall", lambda job: seconds)
+    monkeypatch.setattr(bench, "_busywork", bench._busywork.__wrapped__)
+    bench._keep_busy()
+    assert len(made) == 1 + products
+
+
 def test_the_benchmark_times_no_wrong_result(monkeypatch):
     monkeypatch.setattr(bench.functional, "conv2d", lambda x, w, backend: 1.001 * torch.conv2d(x, w))
     with pytest.raises(ArithmeticError, match=r"tiny is off by 1\.0e-03"):
-        bench._measure(Layer("tiny", "", "conv2d", (1, 1, 3, 3), (1, 1, 2, 2), {}), "cpu", "contiguous")
+        bench.row_of(Layer("tiny", "", "conv2d", (1, 1, 3, 3), (1, 1, 2, 2), {}), "cpu")
 
 
 def info(**variables):
