@@ -23,6 +23,8 @@ from .tables import Scratch, Tables
 
 LONGEST_SUM = 256  # in one lane
 FEWEST_PRODUCTS = 1 << 17  # each kernel shape has its own leaf, which a toy layer should not wait for
+SMALL_WINDOW = 25  # taps. Of a larger one, the weights and cells of all channels would not stay in L1
+STEPS_AT_ONCE = 8
 WIDEST = 4096  # pixels: a row is summed in one go
 
 
@@ -70,7 +72,7 @@ class Depthwise(Scheme):
             )
         else:
             most = min(spare - p.rows.kernel, 8 // strides)
-        if channels:  # the window's pixels should stay in L1 while it moves on
+        if channels and (p.correlating or problem.taps <= SMALL_WINDOW):  # its pixels should stay in L1
             most = min(most, 32 // p.cols.kernel)
         # Each height has its own leaf, so there are few. A site takes its rows, and those that it shares.
         heights = [max(most, 1), max(most - 1, 1), ceil_div(max(most, 1), 2), 1]
@@ -219,7 +221,9 @@ class AlongPixels(Depthwise):
         p, (rows, cols), vector = self.problem, self.patterns, self.lanes * self.problem.item
         pitch, copies = (self.taps + 1) * vector, self.copies(slab)
         weights = scratch.take(copies * pitch)
-        leaf = along_pixels.gather_along_pixels
+        leaf = partial(
+            along_pixels.gather_along_pixels, steps_at_once=1 if self.taps <= SMALL_WINDOW else STEPS_AT_ONCE
+        )
         if p.correlating:
             leaf = partial(along_pixels.correlate_along_pixels, cols_at_once=self.cols_at_once)
         box = [

@@ -15,7 +15,7 @@ from .problem import Problem, Strides
 from .scheme import PARTIAL_SUM, TILE_SUM, Cost, Pixel, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up, unaliased
 
-MOST_FILTERS = 8  # per group, in correlate: each loads x again, and beyond a vector of them, `Direct` doesn't
+MOST_FILTERS = 32  # per group, in correlate: each weight has a vector of sums, which should stay in L2
 
 
 class Planar(Scheme):
@@ -36,7 +36,7 @@ class Planar(Scheme):
         p, tile = _flattened(problem), vectors * machine.vector_bytes // problem.item
         row = Walk(p.cols, 1, 1, 1, p.cols.dilation, tile)
         super().__init__(p, machine, (walk(p.axes[0], False, True), walk(p.rows, False, True), row), tile)
-        self.vectors, self.uses_per_site, self.lanewise = vectors, 1 if p.correlating else tile, p.correlating
+        self.vectors, self.uses_per_site = vectors, 1 if p.correlating else tile
         self.ragged = p.cols.y_size % tile > 0 or bool(p.half)  # then y goes through scratch
 
     @property
@@ -62,21 +62,40 @@ class Planar(Scheme):
     def tile_rows(self, vectors: int, rows: int | None = None) -> int:
         return super().tile_rows(vectors, rows) if vectors <= 4 else 1
 
+    def filter_tiles(self, filters: int) -> list[tuple[int, int, int]]:
+        """For correlate: the first filter, the count of tiles and the filters of each, for each kind of tile."""
+        count = ceil_div(filters, ceil_div(filters, self.machine.panel_vectors))
+        copies, rest = divmod(filters, count)
+        return [(0, copies, count), *[(filters - rest, 1, rest)] * (rest > 0)]
+
     def cost(self, slab: Slab) -> Cost:
         p, tile, terms = self.problem, self.cols.tile, self.problem.c * self.problem.taps
         filters, loads = slab.groups * slab.channels, self.vectors * (1 if p.cols.kernel == 1 else 1.5)
-        if p.correlating:  # a load per product, of which every other crosses a line
-            cycles, weights = filters * (terms * loads + 8) / 2, filters * terms * self.lanes
+        if p.correlating:  # every other load from x crosses a line
+            tiles = self.filter_tiles(slab.channels)
+            per_group = (
+                sum(n * (terms * max(1.1 * count, loads + count / 6) + 8 * count) for _, n, count in tiles)
+                / 2
+            )
+            cycles, weights = slab.groups * per_group, filters * terms * self.lanes
         else:
             rows, weights = self.tile_rows(self.vectors, slab.channels), filters * terms
             per_term = max(rows * self.vectors, rows + loads + 2 * (p.taps > 1), 8) / 2
             per_term *= 1.15 if (rows + 1) * self.vectors + 1 == self.machine.registers else 1  # it spills
             ends = rows * (4 + self.vectors) + 30 * (p.taps > 1)
             cycles = slab.groups * ceil_div(slab.channels, rows) * (terms * per_term + ends)
-        moving = tile * filters * (0.25 if self.ragged else 0.05 if self.streaming else 0.15)
+        moving = (
+            tile
+            * filters
+            * (0.4 if p.correlating else 0.25 if self.ragged else 0.05 if self.streaming else 0.15)
+        )
         source = slab.groups * p.c * self.pixels(True)
         return Cost(
-            weights * p.item, 0.4 * weights, (source + filters * tile) * p.item, 0.2 * source, cycles + moving
+            weights * p.item,
+            0.4 * weights,
+            (source + filters * tile) * p.item,
+            (0.35 if p.correlating else 0.2) * source,
+            cycles + moving,
         )
 
     def stage(self, slab: Slab, tiling: Tiling, tables: Tables, scratch: Scratch) -> Stage:
@@ -88,32 +107,32 @@ class Planar(Scheme):
         loops = [(p.c, x.lane_pitch, p.w.c)]
         for w, pitch, stride in zip(self.walks, x.pitches, p.w.spatial, strict=True):
             loops.append((w.axis.kernel, w.dilation * pitch, stride))
+        # A filter's terms lie side by side; in correlate, a term's filters do.
+        term, by_filter = (slab.channels * p.item, p.item) if p.correlating else (p.item, row)
         box = [
-            (n, p.item * prod(later[0] for later in loops[i + 1 :]), step)
+            (n, term * prod(later[0] for later in loops[i + 1 :]), step)
             for i, (n, _, step) in enumerate(loops)
         ]
         packing = tables.packing(
-            weights, 0, [*box, (slab.channels, row, p.w.m), (slab.groups, slab.channels * row, p.w.group)]
+            weights,
+            0,
+            [*box, (slab.channels, by_filter, p.w.m), (slab.groups, slab.channels * row, p.w.group)],
         )
         taps, checks = tables.nest((0,), *(loop[:2] for loop in loops)), self.checks(weights, size)
         by_group = (slab.groups, p.c * x.lane_pitch, slab.channels * y.lane_pitch)
         if p.correlating:  # each weight has a vector of sums, whose lanes are added in the end
-            sums, pitch = scratch.take(size * self.lanes), row * self.lanes
-            panels = tables.nest(
-                (0, 0, sums), (*by_group, slab.channels * pitch), (slab.channels, 0, y.lane_pitch, pitch)
-            )
-            fields = (
-                panels,
-                taps,
-                tables.nest((0,), (terms, self.lanes * p.item)),
-                PARTIAL_SUM,
-                False,
-                self.lanes,
-            )
+            vector, sums, products = self.lanes * p.item, scratch.take(size * self.lanes), []
+            rows = tables.nest((0,), (terms, slab.channels * vector))
+            for first, copies, count in self.filter_tiles(slab.channels):
+                panels = tables.nest(
+                    (0, first * y.lane_pitch, sums + first * vector),
+                    (*by_group, slab.channels * row * self.lanes),
+                    (copies, 0, count * y.lane_pitch, count * vector),
+                )
+                leaves = self.microkernel(count, terms, outer=True)
+                products.append(Multiplication(*leaves, panels, taps, rows, PARTIAL_SUM, False, y.lane_pitch))
             finish = Transform(add_lanes(p.item, self.lanes), weights, 0, 0, sums, 0, 0, size)
-            stage = tables.stage(
-                x, y, [packing], [Multiplication(*self.microkernel(1, terms), *fields)], [finish, *checks]
-            )
+            stage = tables.stage(x, y, [packing], products, [finish, *checks])
             return stage._replace(sums=sums, sums_size=size * self.lanes)
         product = Multiplication(
             *self.microkernel(self.vectors, slab.channels),

@@ -198,7 +198,9 @@ class Scheme(ABC):
         most = self.machine.tile_rows(vectors)
         return ceil_div(rows, ceil_div(rows, most)) if rows else most
 
-    def microkernel(self, vectors: int, rows: int | None = None) -> tuple[int, int, int, int]:
+    def microkernel(
+        self, vectors: int, rows: int | None = None, outer: bool = False
+    ) -> tuple[int, int, int, int]:
         """The leaf for a panel and the height of its tile; then the same for the last rows."""
         tall = self.tile_rows(vectors, rows)
         short = ceil_div(2 * tall, 3)
@@ -211,6 +213,7 @@ class Scheme(ABC):
             vectors=vectors,
             lanewise=self.lanewise,
             paired=bool(self.problem.pairs),
+            outer=outer,
         )
         return leaf(rows=tall), tall, leaf(rows=short), short
 

@@ -5,7 +5,7 @@ more tap for the bias.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from .bands import BandLayout, Pattern, each_band, prefetch, read_layout
 from .vectors import Register, Value, Vectors, leaf
@@ -50,8 +50,11 @@ def gather_along_pixels(
     *,
     rows: Pattern,
     cols: Pattern,
+    steps_at_once: int,
 ) -> None:
-    """When `adding`, y's first pixel holds the bias.
+    """Each vector of channels takes `steps_at_once` in a row, so that a large window stays in L1.
+
+    When `adding`, y's first pixel holds the bias.
 
     A row's last step may spill into the next row. It goes first, so that what it spoils is written later.
     """
@@ -64,9 +67,16 @@ def gather_along_pixels(
         top, end = Register(source.lead * 0), target.address(target.count)
         with v.loop(target.count, step=rows.y_step) as first:
             starts = {i: source.readable(top.value + i) for i in rows.reads}
-            with v.loop(layout.steps) as n, _channels(v, layout, w, taps) as (at, weights):
-                step = (n > 0).choose(n, layout.steps) - 1
-                x_at, y_at = (step * pixels * layout.pixel + AHEAD for pixels in (cols.x_step, cols.y_step))
+            with (
+                v.loop(layout.steps, step=steps_at_once) as done,
+                _channels(v, layout, w, taps) as (at, weights),
+                v.loop((layout.steps - done).at_most(steps_at_once))
+                if steps_at_once > 1
+                else nullcontext(0) as more,
+            ):
+                step = (done + more > 0).choose(done + more, layout.steps) - 1
+                later = (step + (steps_at_once - 1)) * layout.pixel
+                x_at, y_at = (later * pixels + AHEAD for pixels in (cols.x_step, cols.y_step))
                 for i in rows.reads[-rows.x_step :]:
                     v.prefetch(starts[i] + x_at + at * cols.x_step)
                 for o in range(rows.y_step):

@@ -1,6 +1,6 @@
 """The one routine that multiplies. Every algorithm spends its time here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from .records import BURST, CURSOR, END
@@ -30,6 +30,7 @@ def multiply(
     vectors: int,
     lanewise: bool,
     paired: bool = False,
+    outer: bool = False,
 ) -> None:
     """A matrix product whose rows and terms are found through tables of offsets:
 
@@ -45,11 +46,14 @@ def multiply(
     If `lanewise`, an entry of A is instead a row like B's, and `floats` is any number of tiles. Such
     products wait for memory anyway, so they don't prefetch.
 
+    If `outer`, an entry of A is one vector, which multiplies each of B's. Those lie `floats` bytes apart.
+
     If `paired`, each float of A and B is two bfloat16.
     """
     starts = [Register(a) for _ in range(rows)]
     # Only a small tile gains by unrolling. A tall one has its broadcasts moved to the front, and spills.
     unroll = 2 if rows * vectors <= 12 and vectors in (2, 4) else 1
+    a_step, fma = 0 if outer else v.bytes if lanewise else None, v.fma_pairs if paired else v.fma
     with v.loop(row_count, step=rows) as first:
         rows_left, entries = row_count - first, a_rows + first * 8
         with v.when(rows_left < rows):  # a ragged last tile repeats its last row, and stores it once
@@ -63,8 +67,10 @@ def multiply(
             tile = [[Register(v.constant(0)) for _ in range(vectors)] for _ in range(rows)]
             with _terms(v, term_count, None if lanewise else queue, unroll) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
-                add_term(v, tile, [start.value + a_term for start in starts], b_row, lanewise, paired)
-            last_lanes = None if lanewise else floats - (vectors - 1) * v.lanes
+                cells = [start.value + a_term for start in starts]
+                b_cells = [b_row + (floats if outer else v.bytes) * j for j in range(vectors)]
+                add_term(v, tile, cells, b_cells, a_step, fma)
+            last_lanes = None if lanewise or outer else floats - (vectors - 1) * v.lanes
             _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
 
 
@@ -82,13 +88,17 @@ def _terms(v: Vectors, count: Value, queue: Value | None, unroll: int) -> Iterat
 
 
 def add_term(
-    v: Vectors, tile: list[list[Register]], a_cells: list[Value], b_row: Value, lanewise: bool, paired: bool
+    v: Vectors,
+    tile: list[list[Register]],
+    a_cells: list[Value],
+    b_cells: list[Value],
+    a_step: int | None,
+    fma: Callable[[Value, Value, Value], Value],
 ) -> None:
-    fma = v.fma_pairs if paired else v.fma
-    factors = [v.load(b_row + j * v.bytes) for j in range(len(tile[0]))]
+    factors = [v.load(cell) for cell in b_cells]
     for cell, sums in zip(a_cells, tile, strict=True):
         for j, total in enumerate(sums):
-            value = v.load(cell + j * v.bytes) if lanewise else v.broadcast(cell)
+            value = v.broadcast(cell) if a_step is None else v.load(cell + j * a_step)
             total.value = fma(value, factors[j], total.value)
 
 
