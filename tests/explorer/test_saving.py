@@ -91,6 +91,16 @@ def test_figures_have_their_lines(op, view, count):
     assert sum(isinstance(artist, PathPatch) for artist in figure.axes[0].get_children()) == count
 
 
+@pytest.mark.parametrize(
+    ("preset", "patterns"),
+    [("plain", ""), ("reflect", "dashed"), ("dead-rows", "hatched"), ("output-padding", "hatched dotted")],
+)
+def test_a_figure_explains_its_patterns_and_its_letters(preset, patterns):
+    written = words(drawing_of(ce.explore(preset=preset, backend="reference"))).replace("\xa0", " ")
+    assert re.findall("dashed|hatched|dotted", written) == patterns.split()
+    assert "kh, kw: row, column of the kernel" in written
+
+
 def test_a_page_holds_every_combination_and_says_why_one_is_impossible(tmp_path):
     explorer = ce.explore(op="conv1d", backend="reference")
     path = explorer.save(tmp_path / "a.html", vary={"kernel_size": [2, 9], "padding": range(2)})

@@ -111,10 +111,15 @@ class Drawing:
         blocks.append(self._words(self.slice and f"A slice: {self.slice}."))
         blocks += [block for caption, grid in grids for block in (self._words(caption), grid)]
         blocks += [self._words(sheet.steps[1].caption)] if self.view == "duality" else []
+        patterns = dict.fromkeys(words for plane in shown.values() for words in plane.legend())
+        blocks += [self._words("; ".join(patterns), 8, color=SOFT), Placed(0, 0.2, lambda *_: None)]
         blocks += self._inspector(moment, trail)
         blocks += [
             self._words(line, 8.5, family="monospace", color=SOFT) for line in text.formula(case, self.result)
         ]
+        key = text.key(case, self.result, sheet, is_wired(case, self.view, self.result))
+        meanings = (f"{', '.join(names)}: {words}".replace(" ", "\xa0") for names, words in key)
+        blocks.append(self._words("     ".join(meanings), 7.5, color=SOFT))
         page = layout.joined(blocks, down=True)
         with style.context("default"):
             figure = Picture(figsize=(self.width * INCHES_PER_CELL, (page.height + 0.6) * INCHES_PER_CELL))

@@ -69,6 +69,17 @@ class Plane:
             return f"{panel.title}[{self.lead[1]}]"
         return panel.title + (f"[{self.lead[0]},{self.lead[1]}]" if max(panel.values.shape[:2]) > 1 else "")
 
+    def legend(self) -> list[str]:
+        """What the patterns of its cells mean."""
+        panel, kinds = self.panel, {note.kind for note in self.panel.notes}
+        has_ghosts = panel.filler and (self.is_empty.any() or self.values.size > math.prod(self.sizes))
+        meanings = {
+            f"{'faint' if panel.place else 'dashed'}: {panel.filler.partition(':')[0]}": has_ghosts,
+            "hatched: in no term": "dead" in kinds,
+            "dotted: added by output_padding": "added" in kinds,
+        }
+        return [words for words, is_there in meanings.items() if is_there and self.has_numbers]
+
     def _offset(self, at: Iterable[int]) -> Index:
         """Where a position is in `values`."""
         return (0, 0, *(int(position + before) for position, before in zip(at, self.before, strict=True)))[
@@ -135,7 +146,7 @@ class Plane:
             x, y = self._box(
                 offset,
                 facecolor=face if term is None else pair_colour(term),
-                edgecolor="#dddddd" if is_ghost else LINE,
+                edgecolor="#dddddd" if is_ghost and panel.place else LINE,
                 linestyle=(0, (2, 2)) if is_ghost and not panel.place else "-",
                 linewidth=0.8,
                 hatch=None if is_ghost or not kinds else "..." if "added" in kinds else "///",
