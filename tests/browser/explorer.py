@@ -20,9 +20,13 @@ class ExplorerOnPage:
         return self.root.locator(f'[data-tensor="{tensor}"][data-index="{",".join(map(str, index))}"]').first
 
     def open(self, **tabs):
-        """Click on tabs, such as `result="output"` and `view="stamp"`."""
+        """Open tabs, such as `result="output"` and `view="stamp"`. A narrow explorer has menus for them."""
         for kind, name in tabs.items():
-            self.root.locator(f'[data-{kind}-tab="{name}"]').click()
+            tab = self.root.locator(f'[data-{kind}-tab="{name}"]')
+            if tab.is_visible():
+                tab.click()
+            else:
+                self.root.locator(f".ce-{kind}s select").select_option(name)
             expect(self.root).to_have_attribute(f"data-{kind}", name)
 
     def go_to(self, result, lead):

@@ -60,8 +60,10 @@ def explorer(lab):
     assert lab.errors == []
 
 
-def top(explorer, selector):
-    return explorer.root.locator(selector).first.bounding_box()["y"] - explorer.root.bounding_box()["y"]
+def tops(explorer, selector):
+    script = """(root, selector) => [...root.querySelectorAll(selector)].map(
+        part => part.getBoundingClientRect().y - root.getBoundingClientRect().y)"""
+    return explorer.root.evaluate(script, selector)
 
 
 def type_on(explorer, index, text):
@@ -80,11 +82,10 @@ def test_a_wait_for_the_compiler_shows_in_the_widget_and_leaves_nothing(lab, exp
 
 def test_the_picture_comes_first_and_a_setting_moves_nothing(explorer):
     def places():
-        return [top(explorer, part) for part in (".ce-set-stride", ".ce-tabs", ".ce-comparison")]
+        return [tops(explorer, part) for part in (".ce-set-stride", ".ce-comparison", ".ce-inspector")]
 
     before = places()
-    assert top(explorer, ".ce-cells") <= 170
-    assert top(explorer, "[data-source]") <= 470
+    assert tops(explorer, ".ce-cells")[0] <= 170
     for setting, value, title in (("stride", 2, "stride=2"), ("padding", 1, "stride=2, padding=1")):
         explorer.enter(setting, value)
         explorer.shows(f"conv2d, {title}")
@@ -92,6 +93,19 @@ def test_the_picture_comes_first_and_a_setting_moves_nothing(explorer):
     explorer.enter("padding", 10**7)
     expect(explorer.root.get_by_role("alert")).to_be_visible()
     assert places() == before
+
+
+@pytest.mark.parametrize("width", [1440, pytest.param(900, marks=pytest.mark.full)])
+def test_in_every_view_the_grids_and_the_numbers_are_near_the_top(lab, explorer, width):
+    explorer.choose("preset", "flip")  # whose views are the tallest
+    explorer.shows("conv2d, stride=2")
+    lab.page.set_viewport_size({"width": width, "height": 900})
+    expect(explorer.root.locator(".ce-views select")).to_be_visible(visible=width == 900)
+    for view in VIEWS:
+        explorer.open(view=view)
+        assert min(tops(explorer, ".ce-cells")) <= 170, view
+        assert max(tops(explorer, "[data-source]")) <= 470, view
+    lab.page.set_viewport_size({"width": 1440, "height": 900})
 
 
 def test_keys_on_a_control_stay_out_of_the_notebook(lab, explorer):
@@ -112,6 +126,10 @@ def test_an_edit_survives_tab_and_a_click_and_can_be_undone(lab, explorer):
     type_on(explorer, cells[2], "0.0012")  # whose click ends the edit before it
     expect(explorer.cell("input", cells[1])).to_have_text("NaN")
     lab.page.keyboard.press("Enter")
+    expect(explorer.cell("input", cells[2])).to_have_text("0.0012")
+    lab.page.keyboard.type("0.0014\n")
+    expect(explorer.cell("input", cells[2])).to_have_text("0.0014")
+    lab.page.keyboard.press("Control+z")
     expect(explorer.cell("input", cells[2])).to_have_text("0.0012")
     lab.page.keyboard.press("Control+z")
     expect(explorer.cell("input", cells[2])).to_have_text(old[2])
@@ -145,7 +163,9 @@ def test_the_cell_that_was_rested_on_stays_on_the_way_to_the_stepper_and_is_the_
             if (index === "0,0,2,1") cell.closest(".ce-grid").dispatchEvent(new MouseEvent("mouseleave"));
         })"""
     )
+    before = tops(explorer, ".ce-stepper")[0]
     explorer.root.get_by_title("Next term").click()
+    assert tops(explorer, ".ce-stepper")[0] == before
     assert explorer.text("subject") == "grad_weight[0,0,0,1]"
     with lab.page.expect_download() as download:
         explorer.choose("save", ".png")
@@ -164,9 +184,24 @@ def test_a_letter_lights_its_axis(explorer):
     expect(named).to_have_class("ce-ruler ce-across")
 
 
+def test_the_formula_reads_forwards_and_its_signs_and_letters_are_explained(explorer):
+    key = explorer.root.locator(".ce-letters")
+    expect(key).to_contain_text("⋆slide the second over the first")
+    expect(key).to_have_css("color", explorer.root.evaluate("root => getComputedStyle(root).color"))
+    explorer.choose("preset", "transposed")
+    explorer.shows("conv_transpose2d, stride=2, padding=1")
+    assert " input[n,c,ih,iw]" in explorer.text("formula")
+    explorer.choose("preset", "depthwise")
+    explorer.shows("conv2d, groups=3")
+    assert "of input[n,m,oh+kh,ow+kw]" in explorer.text("formula")
+    assert "//" not in explorer.text("formula")
+    explorer.open(view="duality")
+    assert "with input and grad_output exchanged" in explorer.text("headline")
+
+
 def test_the_inspector_stays_legible_while_an_operand_is_held(explorer):
     explorer.cell("input", (0, 0, 1, 1)).click()
-    opacities = explorer.root.locator(".ce-inspector > *").evaluate_all(
+    opacities = explorer.root.locator(".ce-comparison, .ce-inspector > *").evaluate_all(
         "all => all.map(one => getComputedStyle(one).opacity)"
     )
     assert set(opacities) == {"1"}
@@ -189,6 +224,11 @@ def test_coverage_speaks_of_counts_and_its_key_has_them_all(explorer):
     explorer.open(view="coverage", result="grad_input")
     assert explorer.text("status").startswith("grad_input[0,0,2,2] gets 9 terms")
     assert explorer.root.locator(".ce-key > span").all_text_contents() == ["1", "2", "3", "4", "6", "9 terms"]
+    assert "checkerboard" not in explorer.text("step")
+    explorer.choose("preset", "checkerboard")
+    expect(explorer.root.locator(".ce-step")).to_contain_text("leaves a checkerboard")
+    explorer.enter("input_size", 1)  # one solid block
+    expect(explorer.root.locator(".ce-step")).to_contain_text("Every cell gets the same number")
 
 
 @pytest.mark.parametrize(("rank", "wires", "planes"), [(1, 10, 3), (3, 0, 7)])
@@ -210,6 +250,8 @@ def test_after_a_restart_it_says_so_and_pointing_works_and_a_reopened_notebook_h
     lab.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
     expect(explorer.root.get_by_role("alert")).to_contain_text("run this cell again")
     expect(explorer.control("stride").locator("input")).to_be_disabled()
+    alert = explorer.root.get_by_role("alert").bounding_box()
+    assert alert["y"] + alert["height"] <= explorer.root.locator(".ce-comparison").bounding_box()["y"]
     explorer.cell("grad_weight", (0, 0, 0, 2)).click()
     assert explorer.text("subject").startswith("grad_weight[0,0,0,2]")
     assert explorer.verdict() == "match"

@@ -157,6 +157,10 @@ def test_a_candidates_wrong_cell_is_marked_and_shown_first(lab):
     explorer.root.get_by_text("Next wrong cell").click()
     expect(explorer.root.locator(".ce-pinned")).to_have_count(1)
     assert explorer.marked("pinned") == {("grad_weight", (0, 1, 2, 0))}
+    explorer.open(view="stamp")
+    assert explorer.text("verdict") == "your code is not judged in this view"
+    assert "judged only in the Terms view, where it is wrong" in explorer.text("overall")
+    assert "✓" not in explorer.root.text_content()
 
 
 def test_a_plane_that_is_cut_to_a_window_lists_terms_that_it_has_and_follows_the_largest(lab):

@@ -192,6 +192,13 @@ def test_a_wrong_kernel_shows_a_mismatch(opened, monkeypatch):
     assert explorer.verdict() == "mismatch"
     explorer.cell("grad_weight", (0, 0, 0, 1)).hover()
     assert explorer.verdict() == "match"
+    for width in (390, 720):  # a long verdict must not push the grids from under the pointer
+        explorer.area.set_viewport_size({"width": width, "height": 900})
+        places = []
+        for column in (0, 1):
+            explorer.cell("grad_weight", (0, 0, 0, column)).hover()
+            places.append(explorer.root.locator(".ce-sheet").bounding_box()["y"])
+        assert places[0] == places[1]
 
 
 def test_nan_and_inf_are_drawn_as_what_they_are(opened):
@@ -242,6 +249,7 @@ def test_the_controls_of_a_varied_page_work_on_a_phone(opened):
     expected = example(op="conv1d", kernel_size=9, padding=1).value("grad_weight")
     explorer.cell("grad_weight", (0, 0, 2)).click()
     assert list(explorer.numbers().values()) == [expected[0, 0, 2]] * 3
+    explorer.open(result="grad_input")
     for view in VIEWS:
         explorer.open(view=view)
         assert explorer.area.evaluate("document.documentElement.scrollWidth") <= 390, view

@@ -49,8 +49,8 @@ def _scatter(case: Case, result: str) -> list[Step]:
         spread, [plain_panel(case, names["y"], "y"), "→", y, "", plain_panel(case, "weight", "w"), "→", w]
     )
     caption = (
-        f"Slide the flipped kernel with stride 1. A later cell of {names['y']} reached the same cell of "
-        f"{result} through an earlier cell of the kernel: that is all the flip is."
+        "Then slide the flipped kernel over it, with stride 1. Why flipped? As a window moves on, "
+        f"a cell of {result} meets the kernel's cells in reverse order."
     )
     if is_folded:
         caption += " Each cell of the padding is then added to the cell that it copies."
@@ -83,7 +83,7 @@ def _spread_words(name: str, axes: Sequence[Axis]) -> tuple[str, str]:
         parts = [f"{counted(n, noun)} at the {edge}" for edge, n in edges.items() if n.max() > 0]
         if parts:
             done[state] = f"{verb} {'it' if done else name} by {' and '.join(parts)}."
-    why = ["The start moves by dilation·(kernel − 1) − padding."] * bool(start.any())
+    why = ["The count at the start is dilation·(kernel − 1) − padding."] * bool(start.max() > 0)
     return next(iter(done), "unchanged"), " ".join([*done.values(), *why, "Flip the kernel."])
 
 

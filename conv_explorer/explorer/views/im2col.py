@@ -12,12 +12,12 @@ from .parts import ending, ids_of, padded_ids, padding_reason
 from .products import Matrix, product_step
 
 CAPTIONS = {
-    "y": "W has a row for each filter, and U a column for each window of {x}. A row times a column is "
-    "one cell of {y}.",
-    "x": "W has a row for each filter, and Y one for each channel of {y}. Each column of Wᵀ Y is one "
-    "window of {x}, and is added back where that window lies.",
-    "w": "Y has a row for each channel of {y}, and Uᵀ one for each window of {x}. A column of Uᵀ is all that "
-    "one cell of the kernel met, so a row times a column is one cell of {w}.",
+    "y": "Copy each window of {x} into a column of U, and each filter into a row of W. "
+    "A row of W times a column of U is one cell of {y}.",
+    "x": "Copy each filter into a column of Wᵀ, and each channel of {y} into a row of Y. "
+    "Each column of their product is one window of {x}: add it back where that window lies.",
+    "w": "Copy each window of {x} into a row of Uᵀ, and each channel of {y} into a row of Y. "
+    "A row of Y times a column of Uᵀ is one cell of {w}.",
 }
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ...geometry import Axis
+from ...geometry.tables import is_transposed
 from ..case import Case
 from ..sheet import FILLER, Sheet, require_drawable
 from ..terms import axis_meetings, names_of, roles_of
@@ -12,10 +13,10 @@ from .parts import ending, ids_of, padded_ids
 from .products import Matrix, product_step
 
 CAPTIONS = {
-    "y": "Flatten {x} into x, laid along the top of A. Each row of A is the kernel over one window. "
-    "That row times x is the cell of A x beside it, and A x is {y}, flattened.",
-    "x": "Flatten {y} into y, stood beside A, which has the kernel over one window in each row. "
-    "A column of A times y is the cell of yᵀ A above it, and that is {x}, flattened.",
+    "y": "Flatten {x} into x. Each row of the matrix A holds the kernel, placed over one window. "
+    "A row times x is the cell of A x beside it, and A x is {y}, flattened.",
+    "x": "Flatten {y} into y. Each row of the matrix A holds the kernel, placed over one window. "
+    "y times a column is the cell of yᵀ A above it, and yᵀ A is {x}, flattened.",
     "w": "Flatten {y} into y and {x} into x. The gradient of the convolution's matrix is y xᵀ: each cell "
     "is the y beside it times the x above it. A weight stands in many cells, and its gradient is their sum.",
 }
@@ -35,6 +36,10 @@ def sheet(case: Case, result: str) -> Sheet:
     top = Matrix(titles["x"], "x", x.reshape(len(x), -1), (0, x_plane[-1]))
     middle = Matrix(titles["w"], "w", _matrix(case, names["w"]), (y_plane[-1], x_plane[-1]), filler)
     caption = CAPTIONS[side].format(**names)
+    if is_transposed(case.op):
+        caption += (
+            f" (The matrix, x and y are those of conv{case.rank}d, which this operator runs backwards.)"
+        )
     caption += " Each sample has its own x and y." if len(x) > 1 else ""
     caption += " x includes the padding, whose cells are copies." if is_padded else ""
     return ending(case, result, [product_step(case, result, caption, left, top, middle)])

@@ -136,4 +136,4 @@ def judged(case: Case, steps: list[Step], final: Panel) -> Sheet:
     """The sheet whose own route arrives at `final`."""
     comparison = case.compare(final.tensor, final.values, fillers=True)
     final.marks = comparison.marks
-    return Sheet(steps, final, case.autograd(final.tensor), comparison, "this route")
+    return Sheet(steps, final, case.autograd(final.tensor), comparison, "this view")

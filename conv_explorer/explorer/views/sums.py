@@ -6,14 +6,14 @@ from ...geometry import UNIT
 from ..case import Case
 from ..sheet import Sheet, Step, Window, planar
 from ..terms import names_of, roles_of
-from ..text import SIGNS
 from .parts import plain_panel, window_step
 
 _AT_EACH_STOP = "At each stop, multiply the cells that meet and add: that is one cell of"
 CAPTIONS = {
-    "gather": f"Slide{{sign}} weight over {{x}}. {_AT_EACH_STOP} {{y}}.",
-    "scatter": "Each cell of {y} hands{sign} a scaled weight to its window. A cell of {x} adds what it gets.",
-    "correlate": f"Slide{{sign}} {{y}} over {{x}}. {_AT_EACH_STOP} {{w}}.",
+    "gather": f"Slide weight over {{x}}. {_AT_EACH_STOP} {{y}}.",
+    "scatter": "Each cell of {y} adds a scaled copy of weight to a window of {x}. "
+    "A cell there is the sum of what lands on it.",
+    "correlate": f"Slide {{y}} over {{x}}. {_AT_EACH_STOP} {{w}}.",
 }
 
 
@@ -23,9 +23,7 @@ def sheet(case: Case, result: str) -> Sheet:
     if result == "grad_bias":
         step = _bias_step(case, values)
     else:
-        primitive = roles_of(case.op, result).primitive
-        sign = f" ({SIGNS[primitive]})" if case.rank > 1 else ""  # in 1-D, wires stand in its place
-        caption = CAPTIONS[primitive].format(sign=sign, **names_of(case.op, result))
+        caption = CAPTIONS[roles_of(case.op, result).primitive].format(**names_of(case.op, result))
         step = window_step(case, result, values, caption)
     final = step.panels[-1]
     if isinstance(shown, str):

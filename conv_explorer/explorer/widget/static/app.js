@@ -4,7 +4,7 @@
 
 import { Code } from "./code.js";
 import { Controls } from "./controls.js";
-import { button, el, fill, indexField, isNotebookKey, patch } from "./dom.js";
+import { button, el, fill, indexField, isNotebookKey, menu, patch } from "./dom.js";
 import { Editor } from "./editor.js";
 import { formulaOf, lightLettersIn } from "./formula.js";
 import { Inspector } from "./inspector.js";
@@ -41,10 +41,10 @@ export class App {
       openBlock: (block) => this.sheet.openBlock(block),
       nextCell: (isFirst) => this.sheet.nextCell(isFirst),
     });
-    this.inspector.comparison.after(this.history);
+    this.inspector.summary.after(this.history);
     this.stampStepper = new Stepper("stamp", (stamp) => this.sheet.goToStamp(stamp));
     this.inspector.stepper.node.after(this.stampStepper.node);
-    const parts = [this.above, this.controls.node, this.tabBar, this.notice, this.head, this.stage];
+    const parts = [this.above, this.controls.node, this.tabBar, this.notice, this.inspector.comparison, this.head, this.stage];
     this.node = el("div", { class: "conv-explorer" }, parts, this.inspector.node, this.formula, this.code.node, this.foot);
     this.node.addEventListener("keydown", (event) => this.key(event));
     lightLettersIn(this.node);
@@ -114,6 +114,7 @@ export class App {
     for (const part of [this.controls.node, this.tabBar, this.history]) part.disabled = isCut;
     const alert = (/** @type {Child[]} */ ...words) => el("p", { role: "alert" }, ...words);
     const back = form.refused?.length > 0 && button("Take back", null, () => this.line.ask({ do: "take_back" }));
+    this.notice.classList.toggle("ce-lasting", isCut);
     if (isCut) patch(this.notice, alert(CUT));
     else if (form.busy) patch(this.notice, el("p", { role: "status" }, el("progress"), form.busy));
     else patch(this.notice, isSilent ? alert(SILENT) : Boolean(form.message) && alert(form.message, " ", back));
@@ -139,7 +140,7 @@ export class App {
     Object.assign(this.node.dataset, { op: scene.op, view: scene.view, result: scene.result, case: scene.case });
     patch(this.tabBar, this.tabs("result", scene.results), this.tabs("view", scene.views));
     this.code.load(scene);
-    for (const part of [this.inspector.node, this.formula, this.foot]) part.hidden = !this.sheet;
+    for (const part of [this.inspector.comparison, this.inspector.node, this.formula, this.foot]) part.hidden = !this.sheet;
     this.stampStepper.node.hidden = scene.view !== "stamp";
     this.inspector.stepper.node.hidden = scene.view === "stamp";
     fill(this.stage, this.sheet?.node);
@@ -151,16 +152,18 @@ export class App {
     this.sheet.follow(selection);
   }
 
-  tabs(/** @type {"view" | "result"} */ key, /** @type {string[][]} */ titles) {
-    const { scene } = this;
+  /** Tabs, and the menu that stands in for them where they don't fit. @param {"view" | "result"} key @param {string[][]} titles */
+  tabs(key, titles) {
+    const { scene } = this,
+      isPlain = key === "view" && scene.result === "grad_bias";
+    const open = (/** @type {string} */ name) => this.request(key === "result" ? { result: name, cell: null } : { view: name });
     const tab = (/** @type {string[]} */ [name, title]) => {
-      /** @type {Partial<ViewSelection>} */
-      const changes = key === "result" ? { result: name, cell: null } : { view: name };
-      const isPlain = key === "view" && scene.result === "grad_bias" && name !== "terms";
-      const state = { "aria-pressed": String(name === scene[key]), [`data-${key}-tab`]: name, disabled: isPlain && "" };
-      return button(title, isPlain ? "grad_bias is a plain sum, with no other view" : null, () => this.request(changes), state);
+      const isOff = isPlain && name !== "terms";
+      const state = { "aria-pressed": String(name === scene[key]), [`data-${key}-tab`]: name, disabled: isOff && "" };
+      return button(title, isOff ? "grad_bias is a plain sum, with no other view" : null, () => open(name), state);
     };
-    return el("div", { class: `ce-${key}s`, role: "group", "aria-label": key }, titles.map(tab));
+    const list = el("label", {}, el("span", {}, key), menu(key, isPlain ? titles.slice(0, 1) : titles, scene[key], open));
+    return el("div", { class: `ce-${key}s`, role: "group", "aria-label": key }, titles.map(tab), list);
   }
 
   /** The case in words, and the verdict on the whole result. @param {Scene} scene */

@@ -4,14 +4,14 @@ import { button, el, patch } from "./dom.js";
 
 export class Code {
   constructor() {
-    this.roles = el("summary");
+    this.roles = el("p");
     this.listing = el("div", { class: "ce-listing" });
     this.snippet = el("pre", { class: "ce-snippet" });
     this.copier = button("Copy", "Copy the snippet", () => this.copy());
     this.node = el(
       "section",
       { class: "ce-code" },
-      el("details", {}, this.roles, this.listing),
+      el("details", {}, el("summary", {}, "The reference kernel"), this.roles, this.listing),
       el("details", {}, el("summary", {}, "This case in torch"), this.copier, this.snippet),
     );
   }
@@ -37,7 +37,7 @@ export class Code {
       return el("div", { class: line.adds ? "ce-line ce-adds" : "ce-line" }, el("code", {}, tokens), values);
     });
     patch(this.listing, lines);
-    patch(this.roles, `Reference kernel, with ${scene.code.roles}`);
+    patch(this.roles, `With ${scene.code.roles}.`);
     patch(this.snippet, scene.code.snippet);
     patch(this.copier, "Copy");
   }

@@ -2,14 +2,16 @@
 
 import { el } from "./dom.js";
 
+const BREAKS = /(?<=;|over \S+ of) | (?=× |and |= Σ)/; // where a long line may wrap
 const letter = (/** @type {string} */ name) => el("var", { "data-letter": name }, name);
 
 export function formulaOf(/** @type {Scene} */ { formula, key }) {
   const known = new Set(key.flatMap(([letters]) => letters));
   const marked = (/** @type {string} */ text) => text.split(/([a-z_]+)/).map((word) => (known.has(word) ? letter(word) : word));
+  const phrase = (/** @type {string} */ text, /** @type {number} */ at) => [at > 0 && " ", el("span", {}, marked(text))];
   const meaning = (/** @type {[string[], string]} */ [letters, words]) => el("span", {}, letters.map(letter), words);
   return [
-    formula.filter(Boolean).map((line) => el("p", { class: "ce-sum" }, marked(line))),
+    formula.filter(Boolean).map((line) => el("p", { class: "ce-sum" }, line.split(BREAKS).flatMap(phrase))),
     el("p", { class: "ce-letters" }, key.map(meaning)),
   ];
 }

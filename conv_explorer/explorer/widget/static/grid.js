@@ -9,6 +9,7 @@ import { cellAt, countOf } from "./sums.js";
 
 const MOST_NUMBERED = 99; // a longer number doesn't fit the corner of a cell
 const MOST_SWATCHES = 6;
+const FIELD_WIDTH = 3; // in cells
 const WRONG = [225, 20, 60, 255]; // a wrong cell on a canvas
 
 export class Grid {
@@ -27,6 +28,7 @@ export class Grid {
     this.listener = listener;
     viewport.grids.push(this);
     this.head = el("figcaption");
+    this.fields = el("div", { class: "ce-fields" });
     this.foot = el("div", { class: "ce-foot" });
     this.body = el("div", {
       tabindex: listener && 0,
@@ -35,7 +37,7 @@ export class Grid {
       "data-focus": listener && `grid ${panel.number}`,
     });
     const names = { "data-panel": panel.title, "data-place": panel.place };
-    this.node = el("figure", { class: "ce-panel", ...names }, this.head, this.body, this.foot);
+    this.node = el("figure", { class: "ce-panel", ...names }, this.head, this.body, this.fields, this.foot);
     if (listener) listenTo(this, listener);
   }
 
@@ -91,7 +93,7 @@ export class Grid {
     const sizes = { rows: rows.length, cols: cols.length, side, stretch };
     for (const [name, size] of Object.entries(sizes)) this.body.style.setProperty(`--${name}`, String(size));
     // In cells, for the sheet to choose their size.
-    this.width = isMap ? 8 : depths.length * (cols.length * stretch + 0.3) + 0.8;
+    this.width = isMap ? 8 : depths.length * (cols.length * stretch + 0.45) + 0.65;
     this.height = isMap ? 1 : rows.length;
 
     const isWrong = (/** @type {number} */ place) => panel.marks?.at(lead, cellAt(lines, place)) === MISMATCH;
@@ -111,7 +113,9 @@ export class Grid {
       return el("div", { class: "ce-cells" }, parts ?? [heatCanvas(rows.length, cols.length, colour), el("div", { class: "ce-veil" })]);
     });
     fill(this.body, this.surfaces.map((surface, plane) => this.withRulers(surface, plane, isMap)));
-    this.drawHead();
+    patch(this.head, this.title());
+    patch(this.fields, this.planeFields());
+    this.width = Math.max(this.width, this.fields.children.length * FIELD_WIDTH);
     const zoom = (/** @type {string} */ sign, /** @type {string} */ name, /** @type {number} */ factor) =>
       button(sign, name, () => this.zoomBy(factor), { "data-focus": name + panel.number });
     patch(
@@ -167,7 +171,8 @@ export class Grid {
       .map(([kind, text]) => el("span", {}, el("i", { class: `ce-swatch ce-${kind}` }), text));
   }
 
-  drawHead() {
+  /** The fields that open another sample, channel or depth. */
+  planeFields() {
     const { panel, lead, viewport, lines } = this,
       { letters } = panel;
     const fields = letters.slice(0, 2).map((letter, axis) => {
@@ -179,12 +184,18 @@ export class Grid {
       const open = (/** @type {number} */ depth) => viewport.centreOn(["d"], [depth]);
       fields.push(indexField(letters.at(-3) ?? "plane", middle, panel.sizes[0], open, `depth ${panel.number}`));
     }
+    return fields;
+  }
+
+  title() {
+    const { panel } = this,
+      { letters } = panel;
     const shape = panel.ids ? panel.sizes : panel.scene.shapes[panel.tensor];
     const sizes = shape.map((size, axis) => [
       axis > 0 && "×",
       el("span", { "data-letter": letters.at(axis - shape.length) }, String(size)),
     ]);
-    patch(this.head, el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && (shape[0] > 1 ? " cells" : " cell")), fields.some(Boolean) && el("span", {}, fields));
+    return [el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && (shape[0] > 1 ? " cells" : " cell"))];
   }
 
   /** @param {Position} at @param {string} text @param {boolean} isWrong */

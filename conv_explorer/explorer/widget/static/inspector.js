@@ -1,4 +1,4 @@
-// Below the grids: the numbers to compare, and the terms of the cell in hand.
+// The cell in hand: its numbers to compare, which stand above the grids however tall those are, and its terms below.
 
 import { digestCharts, subtotalChart } from "./charts.js";
 import { button, counted, el, factorText, grouped, numberText, pairHue, patch } from "./dom.js";
@@ -14,6 +14,7 @@ export class Inspector {
   comparison = el("div", { class: "ce-comparison" });
   subtotals = el("div", { class: "ce-subtotals" });
   terms = el("div", { class: "ce-terms" });
+  factors = el("span", { class: "ce-factors" }); // after the buttons, so that it doesn't move them
   charts = el("div", { class: "ce-charts" });
   summary = el("div", { class: "ce-summary" });
 
@@ -22,7 +23,8 @@ export class Inspector {
     this.stepper = new Stepper("term", (term) => actions.goToTerm(term));
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
     this.stepper.slider.before(this.cellPlayer.node);
-    const parts = [this.comparison, this.terms, this.subtotals, this.stepper.node, this.charts, this.summary];
+    this.stepper.node.append(this.factors);
+    const parts = [this.terms, this.subtotals, this.stepper.node, this.charts, this.summary];
     this.node = el("section", { class: "ce-inspector" }, parts);
   }
 
@@ -42,7 +44,7 @@ export class Inspector {
     const isTerm = term !== null,
       running = isTerm && digest ? sum.running(digest, term) : undefined;
     this.stepper.show(term, sum.count, running === undefined ? "" : `, running sum ${numberText(running)}`);
-    this.showTerms(sum, term);
+    this.showTerms(sum, term, digest, scene.view === "stamp" ? ` of ${name}` : "");
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
     const noun = BLOCK_NOUNS[sum.link.summed],
@@ -63,11 +65,12 @@ export class Inspector {
         button(label, `Open this ${noun}`, () => this.actions.openBlock(block), state),
       ];
     });
-    return [el("span", { class: "ce-label" }, `Subtotal by ${noun}`), ...buttons];
+    return [el("span", { class: "ce-label" }, `Subtotal by ${noun}`), ...buttons, `${sum.bias ? "+ bias " : ""}= `, el("b", {}, numberText(digest.total))];
   }
 
-  /** The terms of the open block, or as many around the current one as can be read. */
-  showTerms(/** @type {Sum} */ sum, /** @type {number} */ term) {
+  /** The terms of the open block, or as many around the current one as can be read.
+   * @param {Sum} sum @param {number} term @param {Digest} digest @param {string} whose */
+  showTerms(sum, term, digest, whose) {
     const first = sum.open * sum.perBlock,
       end = first + sum.perBlock;
     const shown = sum.around(term, sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS);
@@ -93,10 +96,8 @@ export class Inspector {
     /** @type {(Leaf | Leaf[])[]} */
     const parts = [from > first && `${grouped(from - first)} earlier`, ...shown.map(chip)];
     parts.push(to < end && `${grouped(end - to)} more`, sum.bias && [chip(sum.count - 1), "(bias)"]);
-    const label =
-      sum.blocks.length > 1
-        ? `${counted(sum.count, "term")}; for ${blockName(sum, sum.open)}`
-        : counted(sum.count, "term");
+    const isWhole = sum.blocks.length === 1,
+      label = counted(sum.count, "term") + whose + (isWhole ? "" : `; those for ${blockName(sum, sum.open)}:`);
     patch(
       this.terms,
       el("span", { class: "ce-label" }, label),
@@ -105,18 +106,11 @@ export class Inspector {
         .flatMap((part, at) => (at ? ["+", part] : [part]))
         .flat()
         .map((part) => el("span", {}, part)),
+      isWhole && sum.count > 0 && el("b", {}, `= ${numberText(digest?.total)}`),
       sum.fillers > 0 &&
-        el("small", {}, `and ${counted(sum.fillers, "product")} with an empty cell, which is 0`),
-      term !== null &&
-        el(
-          "div",
-          { class: "ce-factors" },
-          sum
-            .factors(term)
-            .map((factor) => factor.name)
-            .join(" × "),
-        ),
+        el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with an empty cell)`),
     );
+    patch(this.factors, term !== null && sum.factors(term).map((factor) => factor.name).join(" × "));
   }
 }
 
@@ -140,7 +134,7 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
   const termsAgree =
     Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
   const isSpoilt = Number.isNaN(expected) && !Number.isNaN(total); // by zero padding, which has no terms
-  let verdict = scene.unjudged ? ["unjudged", "match, but your code is not judged here"] : ["match", "✓ match"];
+  let verdict = scene.unjudged ? ["unjudged", "your code is not judged in this view"] : ["match", "✓ match"];
   if (scene.ruled) verdict = ["unjudged", scene.view === "terms" ? "a rule gives this result" : "stock: training gets the rule's result"];
   if (!isGiven) verdict = ["mismatch", `✗ ${scene.source} gave no result`];
   else if (mark === MISMATCH)
@@ -154,6 +148,6 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
     terms,
     isGiven && number(scene.view === "terms" ? "kernel" : "route", scene.source, value),
     number("autograd", scene.labels[1], expected),
-    el("span", { class: "ce-verdict", "data-verdict": verdict[0] }, verdict[1]),
+    el("span", { class: "ce-verdict", "data-verdict": verdict[0], title: verdict[1] }, verdict[1]),
   ];
 }

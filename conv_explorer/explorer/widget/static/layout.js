@@ -29,7 +29,7 @@ function rowsOf(items) {
   return groups.map((group) => el("div", { class: "ce-row" }, group));
 }
 
-/** The operands, their matrices and the result in a row. Without room for that, the matrices go below.
+/** The operands, their matrices and the result in a row. Without room for that, one below the other.
  * @type {(items: (Grid | string)[], grids: Grid[], matrices: Grid[]) => Layout} */
 function productLayout(items, grids, matrices) {
   const sources = grids.slice(0, grids.indexOf(matrices[0])),
@@ -46,7 +46,7 @@ function productLayout(items, grids, matrices) {
     const own = MATRIX_STRETCH * (left.width + middle.width),
       whole = own + Math.max(...sources.map(widthOf)) + widthOfRow(after) + 1;
     node.classList.toggle("ce-stacked", whole > room);
-    return /** @type {Pair} */ ([whole > room ? Math.max(own, widthOfRow([...sources, ...after])) : whole, top.height + middle.height]);
+    return /** @type {Pair} */ ([whole > room ? Math.max(own, widthOfRow(sources)) : whole, top.height + middle.height]);
   };
   return { nodes: [node], size };
 }
@@ -57,7 +57,7 @@ export function pileLayout(items) {
   const grids = items.filter((item) => typeof item !== "string"),
     piled = grids.slice(-3);
   const column = el("div", { class: "ce-item ce-piled" }, sign("→"), el("div", { class: "ce-sources" }, piled.map((grid) => grid.node)));
-  return { nodes: [...rowsOf(items.slice(0, items.indexOf(piled[0]))), column], size: () => [widthOfRow(grids.slice(0, -2)), 5] };
+  return { nodes: [...rowsOf(items.slice(0, items.indexOf(""))), column], size: () => [widthOfRow(grids.slice(0, -2)), 5] };
 }
 
 /** @type {(items: (Grid | string)[], wires?: Wires) => Layout} */
@@ -74,4 +74,4 @@ export function layOut(items, wires) {
 
 /** A step with its caption. @param {string} caption @param {Child[]} nodes */
 export const stepElement = (caption, nodes) =>
-  el("div", { class: "ce-step" }, caption && el("p", {}, caption), el("div", { class: "ce-rows" }, ...nodes));
+  el("div", { class: "ce-step" }, el("div", { class: "ce-rows" }, ...nodes), caption && el("p", {}, caption));

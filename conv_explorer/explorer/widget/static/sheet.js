@@ -22,7 +22,7 @@ const STEPS = { ",": -1, ".": 1, "[": -1, "]": 1 };
 const STARTS_A_NUMBER = /^(Enter|[-+.\dni])$/i; // n for nan, i for inf
 const REST_MS = 400; // longer than a pointer takes to cross a cell on its way elsewhere
 const SMALLEST_CELL = 21; // pixels, as in grids.css
-const INVITATION = "Point at any cell: a result shows its terms, an operand its reach.";
+const INVITATION = "Point at any cell to see where it comes from, or where it goes.";
 /** @param {Spot} a @param {Spot} b */
 const isSame = (a, b) => a?.panel === b?.panel && String(a?.at) === String(b?.at);
 
@@ -66,12 +66,13 @@ export class Sheet {
     const parts = scene.steps.map(({ caption }, step) => stepElement(caption, this.layouts[step].nodes));
     if (scene.view === "duality") {
       const [upper, lower] = rows.map((items) => items.filter((item) => typeof item !== "string"));
-      parts.splice(1, 0, twinLines(upper, lower, signal));
-      parts[2].append(parts[2].firstChild); // its caption goes below, out of the way of the lines
+      const [above, below] = parts.splice(0);
+      above.prepend(above.lastChild); // its caption, out of the way of the lines
+      parts.push(el("div", { class: "ce-twinned" }, el("div", {}, above, twinLines(upper, lower, signal), below)));
     }
     this.status = el("p", { class: "ce-status", "aria-live": "polite" });
     const headline = scene.headline && el("p", { class: "ce-headline" }, scene.headline);
-    this.node = el("div", { class: "ce-sheet" }, headline || null, parts, this.status);
+    this.node = el("div", { class: "ce-sheet" }, parts, headline || null, this.status);
     signal.addEventListener("abort", () => clearTimeout(this.resting));
   }
 
@@ -145,7 +146,8 @@ export class Sheet {
     const isHeld = probe ? isSame(probe, this.kept.probe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     for (const grid of this.grids) grid.light(lights.get(grid.panel) ?? []);
-    if (!probe && !this.hovered) facts.push(INVITATION);
+    if (!this.hovered && !probe) facts.push(INVITATION);
+    else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another cell, or play the stamps.");
     patch(this.status, facts.join(" "));
     stamps?.show(planes, probe?.panel === stamps.scaler && !probe.isEmpty ? probe.at : this.kept.stamp);
 

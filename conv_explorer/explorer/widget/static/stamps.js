@@ -23,7 +23,7 @@ export class Stamps {
 
   /** A step's items with the stamp and the pile before its result. @param {(Grid | string)[]} items */
   among(items) {
-    return [...items.slice(0, -2), "→", this.grids[0], "→", this.grids[1], "⋯", items.at(-1)];
+    return [...items.slice(0, -2), "", "→", this.grids[0], "→", this.grids[1], "⋯", items.at(-1)];
   }
 
   blankPanel(/** @type {string} */ title) {
