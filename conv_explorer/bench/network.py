@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 import torch
@@ -14,30 +15,37 @@ from ..nn import convert
 from ..recipes import clipped_gradients
 from .cpu import setup
 from .models import resnet18, resnet50, training_step
-from .timing import alternate, columns
-
-SURVEYED_BATCHES = (1, 4)
+from .timing import columns, paired_ratio, turns
 
 
-def run(seconds: float = 1.0, batch: int = 16, size: int = 224) -> dict[str, Any]:
+def run(seconds: float = 1.0, batch: int = 4, size: int = 224) -> dict[str, Any]:
+    """Interception costs a fixed time, so a small batch is the harder case, and gives more pairs of steps."""
     torch.manual_seed(0)
-    images, labels, figures = torch.randn(batch, 3, size, size), torch.randint(1000, (batch,)), {}
+    images, labels, rows = torch.randn(batch, 3, size, size), torch.randint(1000, (batch,)), []
     for name, rules in {"intercept": None, "intercept with a rule": clipped_gradients()}.items():
         model = resnet18()
         converted = convert(copy.deepcopy(model), rules=rules)
         with intercept(model, rules=rules):
-            times = alternate([training_step(m, images, labels) for m in (model, converted)], 10 * seconds)
-        figures[f"{name} beside convert: ResNet-18, batch {batch}, ms"] = [1e3 * time for time in times]
+            times = turns([training_step(m, images, labels) for m in (model, converted)], 30 * seconds)
+        rows.append(_timed(f"{name} beside convert: ResNet-18, batch {batch}, ms", *times))
     model = resnet50()
-    for count in SURVEYED_BATCHES:
+    for count in sorted({1, batch}):
         jobs, name = (
             _surveyed_and_plain(model, images[:count], labels[:count]),
             f"survey: ResNet-50, batch {count}",
         )
-        figures[f"{name}, ms"] = [1e3 * time for time in alternate(jobs, 3 * seconds, rounds=3)]
-        figures[f"{name}, peak MB"] = [_peak_bytes(job) / 1e6 for job in jobs]
-    rows = [{"what": what, "watched": watched, "plain": plain} for what, (watched, plain) in figures.items()]
+        rows.append(_timed(f"{name}, ms", *turns(jobs, 3 * seconds, rounds=3)))
+        watched, plain = (_peak_bytes(job) / 1e6 for job in jobs)
+        rows.append(
+            {"what": f"{name}, peak MB", "watched": watched, "plain": plain, "ratio": watched / plain}
+        )
     return {**setup(), "size": size, "rows": rows}
+
+
+def _timed(what: str, watched: list[float], plain: list[float]) -> dict[str, Any]:
+    ratio, *interval = paired_ratio(watched, plain)
+    medians = {"watched": 1e3 * median(watched), "plain": 1e3 * median(plain)}
+    return {"what": what, **medians, "ratio": ratio, "interval": interval, "pairs": len(plain)}
 
 
 def _surveyed_and_plain(
@@ -60,9 +68,8 @@ def _peak_bytes(job: Callable[[], Any]) -> int:
 
 
 def table(result: dict[str, Any]) -> str:
-    head = ["at {size}x{size}".format(**result), "watched", "plain", "ratio"]
-    rows = (
-        [r["what"], f"{r['watched']:.0f}", f"{r['plain']:.0f}", f"{r['watched'] / r['plain']:.3f}"]
-        for r in result["rows"]
-    )
-    return columns([head, *rows])
+    lines = [["at {size}x{size}".format(**result), "watched", "plain", "ratio", "95% interval", "pairs"]]
+    for r in result["rows"]:
+        spread = ["{:.3f} to {:.3f}".format(*r["interval"]), str(r["pairs"])] if "pairs" in r else ["", ""]
+        lines.append([r["what"], f"{r['watched']:.0f}", f"{r['plain']:.0f}", f"{r['ratio']:.3f}", *spread])
+    return columns(lines)
