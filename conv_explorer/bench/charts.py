@@ -31,7 +31,9 @@ def speedups(result: dict[str, Any]) -> Figure:
     axes.set_yticks(positions, [layer["name"] for layer in layers], parse_math=False)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("torch's time over ours: forward + grad_input + grad_weight, float32")
+    axes.set_xlabel(
+        f"torch's time over ours: forward + grad_input + grad_weight, {result.get('dtype', 'float32')}"
+    )
     axes.set_title("{cpu}, {threads} threads, torch {torch}".format(**result), fontsize=10)
     figure.legend(
         handles=[*axes.containers, *axes.lines[:-1]], loc="outside upper center", ncols=2, frameon=False

@@ -47,18 +47,20 @@ def setup() -> dict[str, Any]:
     }
 
 
-def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str, Any]:
+def run(
+    layers: Sequence[Layer] | None = None, seconds: float = 1.0, dtype: str = "float32"
+) -> dict[str, Any]:
     limit, rows = limits.measure(torch.get_num_threads()), []
     for layer in (progress := tqdm(layers or load(), unit="layer", leave=False, disable=None)):
         progress.set_postfix_str(layer.name)
-        oracle = oracle_of(layer, operands(layer))
+        oracle = oracle_of(layer, operands(layer, dtype=dtype))
         row: dict[str, Any] = {"name": layer.name, "family": layer.family}
         for name in FORMATS:
-            tensors = operands(layer, name)
+            tensors = operands(layer, name, dtype)
             jobs = [passes(functional, layer, tensors, algorithm=algorithm) for algorithm in ALGORITHMS]
             errors = [verified(layer, job(), oracle) for job in jobs]
             *times, theirs = alternate([*jobs, passes(F, layer, tensors)], seconds)
-            least = limit.seconds(layer.flops, layer.size)
+            least = limit.seconds(layer.flops, layer.size * tensors[0].itemsize / 4)
             default, fastest = (
                 {
                     "ours": ours,
@@ -72,7 +74,7 @@ def run(layers: Sequence[Layer] | None = None, seconds: float = 1.0) -> dict[str
             row[name] = default | {"fastest": fastest}
         rows.append(row)
     summary = {name: _summary(rows, name) for name in FORMATS}
-    return {**setup(), "limits": limit._asdict(), "layers": rows, "summary": summary}
+    return {**setup(), "dtype": dtype, "limits": limit._asdict(), "layers": rows, "summary": summary}
 
 
 def _summary(rows: list[dict[str, Any]], name: str) -> dict[str, Any]:
@@ -95,7 +97,8 @@ def table(result: dict[str, Any]) -> str:
             rows[-1].append(f"{cell['fastest']['speedup']:.2f}")
     limit = result["limits"]
     lines = [
-        "{cpu}, {vector_bits}-bit vectors, {threads} threads, torch {torch}, Numba {numba}".format(**result),
+        "{cpu}, {vector_bits}-bit vectors, {threads} threads, torch {torch}, Numba {numba}".format(**result)
+        + f", {result.get('dtype', 'float32')}",
         f"the machine's limits: {limit['flops'] / 1e9:.0f} GFLOP/s, {limit['bandwidth'] / 1e9:.1f} GB/s",
         "",
         columns(rows),

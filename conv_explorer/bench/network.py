@@ -13,6 +13,7 @@ from ..autograd.interception.handle import intercept
 from ..explorer import survey
 from ..nn import convert
 from ..recipes import clipped_gradients
+from ..tracing.private import silent_profiler
 from .cpu import setup
 from .models import resnet18, resnet50, training_step
 from .timing import columns, paired_ratio, turns
@@ -60,7 +61,7 @@ def _surveyed_and_plain(
 
 def _peak_bytes(job: Callable[[], Any]) -> int:
     """The most that torch's allocator holds during the job, beyond what it held before."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+    with silent_profiler(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         job()
     changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]  # type: ignore[union-attr]
     sizes = torch.tensor([event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())])

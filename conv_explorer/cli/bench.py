@@ -9,7 +9,7 @@ suites:
   models    a training step of ResNet-18 and MobileNetV2
   network   what ce.intercept and ce.survey cost
   scaling   more threads, ten times the batch, scratch memory, denormal weights
-  startup   a tiny call, and the first call with and without a compile cache
+  startup   a tiny call, planning, and the first call with and without a compile cache
   explorer  how fast the widget answers (needs Playwright and Chromium)
   check     how long ce.check takes
   cuda      the layers on a GPU, beside cuDNN
@@ -52,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--suite", choices=SUITES, default="layers", metavar="NAME", help="see above")
     parser.add_argument("--layers", type=Path, metavar="FILE", help="a JSON list of your own layers")
     parser.add_argument("--only", metavar="GLOB", help="only layers whose name or family matches")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), help="of the layers")
     parser.add_argument("--threads", type=int, metavar="N", help="for both sides (default: torch's)")
     parser.add_argument(
         "--seconds", type=float, metavar="S", help="time per layer (default: 1), and ten times that per model"
@@ -101,6 +102,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "only": (*LAYERS, "forward", "planner", "scaling", "cuda"),
         "seconds": (*LAYERS, "forward", "planner", "scaling", "models", "network", "startup"),
         "chart": LAYERS,
+        "dtype": LAYERS,
     }
     for flag, suites in takers.items():
         if getattr(args, flag) is not None and args.suite not in suites:
@@ -115,7 +117,9 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         if path and (path.is_dir() or not path.expanduser().resolve().parent.is_dir()):
             raise UsageError(f"cannot write {path}: it must be a file in a folder that exists")
 
-    options: dict[str, Any] = {} if args.seconds is None else {"seconds": args.seconds}
+    options: dict[str, Any] = {
+        n: getattr(args, n) for n in ("seconds", "dtype") if getattr(args, n) is not None
+    }
     if args.suite in takers["layers"]:
         try:
             found = layers.load(args.layers or layers.FILES.get(args.suite, layers.STANDARD))

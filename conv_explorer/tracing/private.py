@@ -55,11 +55,19 @@ def profiler() -> Iterator[torch.autograd.profiler.profile]:
         raise RuntimeError("where() uses torch's profiler, so it cannot run while another profile is open")
     with _needing("torch._C._profiler._ExperimentalConfig"):
         config = torch._C._profiler._ExperimentalConfig(capture_overload_names=True)  # type: ignore[call-arg]
+    with (
+        silent_profiler(),
+        torch.autograd.profiler.profile(record_shapes=True, experimental_config=config) as profile,
+    ):
+        yield profile
+
+
+@contextmanager
+def silent_profiler() -> Iterator[None]:
     unset = "KINETO_LOG_LEVEL" not in os.environ
     os.environ.setdefault("KINETO_LOG_LEVEL", _KINETO_SILENT)
     try:
-        with torch.autograd.profiler.profile(record_shapes=True, experimental_config=config) as profile:
-            yield profile
+        yield
     finally:
         if unset:
             del os.environ["KINETO_LOG_LEVEL"]

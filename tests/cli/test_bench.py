@@ -81,6 +81,11 @@ def test_a_wrong_result_is_not_timed(small, monkeypatch):
         cpu.run(layers.load(small), seconds=0)
 
 
+def test_half_types_are_timed_and_held_to_their_own_tolerance(small):
+    result = cpu.run(layers.load(small), seconds=0, dtype="bfloat16")
+    assert 1e-5 < result["layers"][0]["contiguous"]["error"] < 8e-3 and "bfloat16" in cpu.table(result)
+
+
 def test_the_scaling_suite_reports_every_layer(small):
     assert "layer 2" in scaling.table(scaling.run(layers.load(small), seconds=0))
 

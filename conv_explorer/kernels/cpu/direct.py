@@ -13,9 +13,9 @@ narrowly grouped layers, across groups ("lanewise").
 from functools import cached_property, partial
 from itertools import product
 from math import prod
-from typing import NamedTuple
 
 from ...geometry import ceil_div
+from .loops import Loop, packed_loops, tap_loops
 from .machine import LINE, Machine
 from .native.records import Multiplication, Packing, Piece, Side, Stage
 from .patches import Walk, walk
@@ -25,24 +25,7 @@ from .tables import Scratch, Tables, round_up
 from .taps import TOGETHER, Apart, AxisTaps, ways_apart
 
 LISTING_CYCLES = 3  # per site and piece
-SPARE_LINES = 8  # packed weights have a spare line after so many at most
 IDLE_ROWS = 2  # at the end of a product, on average
-
-
-class Loop(NamedTuple):
-    """A count, and how far each step moves in each operand."""
-
-    steps: int
-    source: int
-    other: int
-    weights: int  # in the tensor
-    packed: int = 0  # in scratch
-
-    def plus(self, loop: "Loop", steps: int = 1) -> "Loop":
-        """Moved by so many steps of another loop."""
-        return Loop(
-            self.steps, *(own + steps * stride for own, stride in zip(self[1:], loop[1:], strict=True))
-        )
 
 
 class Direct(Scheme):
@@ -90,7 +73,7 @@ class Direct(Scheme):
         """Of the source and the other side in scratch; `None` for one that is used in place."""
         p, (source, other) = self.problem, self.problem.sides
         whole = self.along(p, slab) % self.lanes == 0
-        # Adding to a part of each pixel again and again, a core would also draw the next part's lines to itself.
+        # Adding to its part of each pixel many times, a core would draw the next part's lines away too.
         contested = not p.correlating and slab.channels < p.vector_channels and not self.at_once
         return [
             None
@@ -195,12 +178,12 @@ class Direct(Scheme):
         for kind in self.panels(along.steps):
             row = round_up(kind.real, self.lanes) * p.item
             outer = [Loop(kind.copies, 0, 0, 0).plus(along, kind.real), repeat]
-            packed, origin, size = _packed(outer, inner, row)
+            packed, origin, size = packed_loops(outer, inner, row)
             corner = Loop(1, 0, 0, 0, weights + total + origin).plus(along, kind.start)
             boxes = [(kind.real, p.item, along.weights), *((a.steps, a.packed, a.weights) for a in packed)]
             packings.append(tables.packing(corner.packed, corner.weights, boxes))
             for phase in self.phases:
-                first, taps = self.tap_loops(phase, corner, packed[3:], sides)
+                first, taps = tap_loops(phase, corner, packed[3:], sides, p.scattering)
                 together = [loop for axis, loop in enumerate(taps) if axis not in self.apart.axes]
                 calls, terms = packed[:2], packed[2:3]
                 (calls if p.scattering else terms).extend(together)
@@ -208,22 +191,6 @@ class Direct(Scheme):
                 products.append(self.in_pieces(whole, phase, taps, tables) if self.apart.axes else whole)
             total += size
         return packings, products, total
-
-    def tap_loops(
-        self, phase: tuple[AxisTaps, ...], corner: Loop, kernel: list[Loop], sides: list[Side]
-    ) -> tuple[Loop, list[Loop]]:
-        """Where a phase's first tap is, and the loop over its taps along each axis."""
-        loops = []
-        for (cell, taps, positions), tap, source, other in zip(
-            phase, kernel, sides[0].pitches, sides[1].pitches, strict=True
-        ):
-            to_source, to_other = (0, other) if self.problem.scattering else (source, 0)
-            start, step = positions.start, positions.step
-            corner = corner.plus(
-                Loop(1, start * to_source, start * to_other + cell * other, 0, taps.start * tap.packed)
-            )
-            loops.append(Loop(len(taps), step * to_source, step * to_other, 0, taps.step * tap.packed))
-        return corner, loops
 
     def product(
         self, kind: Panels, corner: Loop, calls: list[Loop], terms: list[Loop], tables: Tables
@@ -257,22 +224,3 @@ class Direct(Scheme):
             meetings = own.meetings(w)
             fullest = fullest * loop.steps + meetings.index(max(meetings))
         return whole._replace(pieces=tables.nest(start, *nested), first_piece=fullest)
-
-
-def _packed(outer: list[Loop], inner: list[Loop], row: int) -> tuple[list[Loop], int, int]:
-    """The loops with strides that pack rows of weights; where the first row lands; and the bytes of all.
-
-    The `inner` ones lie in scratch as in the tensor, backwards too, so that packing is a single transpose.
-    """
-    loops, start = [*outer, *inner], 0
-    order = sorted(range(len(outer), len(loops)), key=lambda i: abs(loops[i].weights))
-    for i in [*order, *reversed(range(len(outer)))]:
-        loop = loops[i]
-        if (
-            i == len(outer) and loop.steps > 1 and row % (SPARE_LINES * LINE) == 0
-        ):  # or rows would evict each other
-            row += LINE
-        loops[i] = loop._replace(packed=-row if loop.weights < 0 else row)
-        start += (loop.steps - 1) * row if loop.weights < 0 else 0
-        row *= loop.steps
-    return loops, start, row

@@ -1,8 +1,8 @@
 """Compiling ahead for a model whose inputs vary in size.
 
-Other sizes lead to other plans, whose leaves would each hold up some later step for a moment. So the first time
-that a known layer has to compile for a new size, every known layer is planned at a spread of sizes. Nothing is
-kept but the compiled leaves, so no plan depends on what ran before.
+Other sizes lead to other plans, whose leaves would each hold up some later step for a moment. So the first
+time that a known layer has to compile for a new size, every known layer is planned at a spread of sizes.
+Nothing is kept but the compiled leaves, so no plan depends on what ran before.
 """
 
 import random
@@ -32,7 +32,8 @@ _layers: dict[tuple[Any, ...], Call | None] = {}
 @contextmanager
 def foreseeing(call: Call, ranked: Callable[[Call], list[Choice]]) -> Iterator[None]:
     """Around the building of a call's program. `ranked` gives any call's choices."""
-    compiled, announce, layer = [], on_compiling.get(), _layer(call)
+    compiled: list[None] = []
+    announce, layer = on_compiling.get(), _layer(call)
     token = on_compiling.set(lambda: compiled.append(announce()))
     try:
         yield

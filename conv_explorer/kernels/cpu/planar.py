@@ -63,7 +63,7 @@ class Planar(Scheme):
         return super().tile_rows(vectors, rows) if vectors <= 4 else 1
 
     def filter_tiles(self, filters: int) -> list[tuple[int, int, int]]:
-        """For correlate: the first filter, the count of tiles and the filters of each, for each kind of tile."""
+        """For each kind of correlate's tiles: its first filter, how many there are, and their filters."""
         count = ceil_div(filters, ceil_div(filters, self.machine.panel_vectors))
         copies, rest = divmod(filters, count)
         return [(0, copies, count), *[(filters - rest, 1, rest)] * (rest > 0)]

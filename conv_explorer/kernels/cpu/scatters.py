@@ -1,7 +1,8 @@
 """Two more ways to scatter directly, for layers in which adding tap by tap would be most of the work."""
 
 from ...geometry import Axis, ceil_div
-from .direct import Direct, Loop
+from .direct import Direct
+from .loops import Loop
 from .machine import LINE, Machine
 from .native.records import Multiplication, Packing, Side, Stage
 from .patches import Walk

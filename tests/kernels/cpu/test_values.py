@@ -56,6 +56,16 @@ def test_sums_of_millions_of_equal_terms_do_not_drift(channels):
     np.testing.assert_allclose(ce.grad.bias(grad_output), 0.7 * count, rtol=1e-6)
 
 
+@pytest.mark.parametrize("size", [16, 64, 128, 181, 256])
+def test_a_sum_of_equal_terms_keeps_the_tolerance_at_the_lengths_where_its_stages_are_full(size):
+    values = np.random.default_rng(0).uniform(0.5, 2, (2, 1, 64, 1, 1)).astype(np.float32)
+    input, grad_output = np.broadcast_to(values, (2, 2, 64, size, size))
+    expected = 2 * size**2 * np.outer(values[1].astype(float), values[0])
+    np.testing.assert_allclose(
+        ce.grad.conv2d_weight(input, (64, 64, 1, 1), grad_output)[..., 0, 0], expected, rtol=1e-5
+    )
+
+
 @pytest.mark.parametrize("arrange", [np.ascontiguousarray, channels_last])
 @pytest.mark.parametrize(
     "shape", [(200_000, 4, 1, 4), (8, 4, 64, 4096), (2, 4, 100_000, 3), (64, 20, 56, 56)]
