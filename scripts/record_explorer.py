@@ -11,7 +11,7 @@ from playwright.sync_api import Locator
 
 from . import jupyterlab_driver as jupyterlab
 
-HEIGHT = 540  # down to the stepper
+HEIGHT = 580  # down to the end of the inspector, where that is lowest
 ARROW = [(0, 0), (0, 17), (4, 13), (7, 20), (10, 19), (7, 12), (12, 12)]
 
 
@@ -34,6 +34,9 @@ class Film:
             page.mouse.click(x, y)
             page.locator(then_shows).wait_for()
         frame = Image.open(io.BytesIO(page.screenshot(clip={**origin, "height": HEIGHT}))).convert("RGB")
+        inspector = self.root.locator(".ce-inspector").bounding_box()
+        assert inspector
+        frame.paste("white", (0, round(inspector["y"] + inspector["height"] - origin["y"]), *frame.size))
         corners = [(x - origin["x"] + right, y - origin["y"] + down) for right, down in ARROW]
         ImageDraw.Draw(frame).polygon(corners, "black", "white")
         self.frames.append(frame.quantize(dither=Image.Dither.NONE))

@@ -147,7 +147,7 @@ export class Sheet {
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     for (const grid of this.grids) grid.light(lights.get(grid.panel) ?? []);
     if (!this.hovered && !probe) facts.push(INVITATION);
-    else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another cell, or play the stamps.");
+    else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another.");
     patch(this.status, facts.join(" "));
     stamps?.show(planes, probe?.panel === stamps.scaler && !probe.isEmpty ? probe.at : this.kept.stamp);
 
