@@ -12,7 +12,7 @@ from tests.support import ROOT, environment
 
 # Every tuned float32 kernel, those that are shortest of registers in the other types, and one of each other.
 USUAL = (
-    r"^(tiled|strips|sums).*_float32_float32|^add_parts|^(sums_2_3|strips_4_True).*_float64|^tiled_32.*_float64|^tiled_128.*_(b?float16)_\2"
+    r"^(tiled|strips|sums).*_float32_float32|^add_parts|^(sums_2_3|strips_4_True).*_float64|^tiled_32.*_float64"
     r"|^(strips_1_True|sums_1_4).*_bfloat16_|^(gather|scatter|correlate|add_bias|channel_sum)_complex64_5"
     r"|^(plain|conjugate|collect)_complex64|^convert_float32_float16"
 )
