@@ -31,7 +31,7 @@ STALLS = """
 """
 
 
-@pytest.mark.parametrize("rank", [pytest.param(1, marks=pytest.mark.full), 2])
+@pytest.mark.parametrize("rank", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_model_of_varying_sizes_compiles_in_its_first_step_and_one_more_at_most(rank):
     first, *later = run_python(STALLS.format(rank=rank)).stdout.split()
     assert first == "0" and len(later) <= 1

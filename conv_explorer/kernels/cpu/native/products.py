@@ -46,9 +46,8 @@ def keep_sites(x: Side, patches: tuple[int, int], piece: Piece, sites: Triple, t
         _, (depth, rows, cols) = spans_of(x, index)
         for plane in range(depth.sites):
             for row in range(rows.sites):
-                if meets(depth, plane, piece.plane, piece.site_plane) and meets(
-                    rows, row, piece.row, piece.site_row
-                ):
+                in_plane = meets(depth, plane, piece.plane, piece.site_plane)
+                if in_plane and meets(rows, row, piece.row, piece.site_row):
                     for col in range(cols.sites):
                         put(table, kept, word(source_sites, site + col))
                         put(table, count + kept, word(other_sites, site + col))
