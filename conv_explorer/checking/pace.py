@@ -2,19 +2,15 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
 from ..candidates.calling import PLAIN, Twist
 from ..candidates.cases import Operands, SeededCase
 from ..candidates.trials import Subject, Trial
+from .progress import progress_bar
 from .report.patterns import Sighting
-
-_QUIET_SECONDS = 2  # a check that ends sooner shows no bar
 
 
 class Pace:
@@ -22,10 +18,7 @@ class Pace:
         self.budget, self.start = budget, time.monotonic()
         self.sightings: list[Sighting] = []
         self._timings: list[tuple[tuple[int, ...], float]] = []
-        is_seen = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-        self.bar = tqdm(
-            desc=f"checking {name}", unit=" cases", delay=_QUIET_SECONDS, leave=False, disable=not is_seen
-        )
+        self.bar = progress_bar(name)
 
     @property
     def left(self) -> float:

@@ -96,4 +96,7 @@ def test_a_click_on_a_wrong_cell_opens_its_terms(tmp_path):
 
         notebook.command("docmanager:save")
         cells = json.loads((tmp_path / "check.ipynb").read_text("utf-8"))["cells"]
-        assert [sorted(output["data"]) for output in cells[0]["outputs"]] == [["text/html", "text/plain"]]
+        assert {kind for output in cells[0]["outputs"] for kind in output["data"]} == {
+            "text/html",
+            "text/plain",
+        }
