@@ -133,7 +133,7 @@ def _with_what_was_seen(candidate: Candidate, probes: list[Trial]) -> Candidate:
     patch: Patch = {"positions": next((o.positions for o in outcomes if o.positions), ())}
     if keys := tuple({key: None for outcome in outcomes for key in outcome.keys}):
         patch["keys"] = keys
-    if sources := next((o.sources for o in outcomes if o.sources.keys() & set(RESULTS)), None):
+    if sources := next((o.sources for o in outcomes if o.sources.keys() & set(RESULTS[1:])), None):
         patch["sources"] = sources
     return replace(candidate, convention=patched(candidate.convention, patch))
 
@@ -157,8 +157,10 @@ def _with_limits(candidate: Candidate, wishes: Wishes, working: Sketch) -> Candi
     slots = [slot for binding in candidate.stages.values() for slot in binding.slots if slot.role == "bias"]
     may_need_bias = "bias" in candidate.roles and all(slot.required for slot in slots[:1])
     if may_need_bias and "bias" not in wishes.choices:
-        absent = [trial.has("raised", "unsupported") for trial in trials({"bias": True}, {"bias": False})]
-        candidate = limited({"fixed": {"bias": True}}) if absent == [False, True] else candidate
+        both = trials({"bias": True}, {"bias": False})
+        ran = [sum(v not in ("raised", "unsupported") for v in trial.verdicts.values()) for trial in both]
+        if len(both) == 2 and both[1].has("raised", "unsupported") and ran[0] > ran[1]:
+            candidate = limited({"fixed": {"bias": True}})
     side, count = working.kernel_size[0], working.windows[0]
     if not {"kernel_size", "weight_size"} & wishes.choices.keys():
         if stops(*({"kernel_size": (other,) * rank} for other in (side - 1 or 3, side + 1, side + 2))):
@@ -167,9 +169,13 @@ def _with_limits(candidate: Candidate, wishes: Wishes, working: Sketch) -> Candi
             candidate = limited({"square": frozenset({"kernel_size"})})
     uneven = [{"windows": (*[count] * (rank - 1), count + d)} for d in (-2, 2)]
     if first == "output" and rank > 1 and "input_size" not in wishes.choices and stops(*uneven):
-        candidate = limited({"square": candidate.convention.square | {"plane"}})
+        accident = next((t.symptom(first) for t in trials(uneven[0]) if t.supported), "")
+        candidate = limited({"square": candidate.convention.square | {"plane"}, "accident": accident})
     sources = candidate.convention.sources or {}
-    if any(source.is_update for source in sources.values()) and "learning_rate" not in candidate.roles:
+    if (
+        any(source.is_update for source in sources.values())
+        and not {"learning_rate", "optimizer"} & candidate.roles
+    ):
         candidate = limited({"rate": _own_rate(trials({"batch": 1}))})
     return candidate
 

@@ -1,6 +1,7 @@
 """How a candidate wants to be called, as data, and the values that it gets accordingly."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,33 @@ if TYPE_CHECKING:
     from .calling import Candidate
 
 LEARNING_RATE = 0.5  # an update can be undone without rounding
+_IN_A_SNIPPET = f"__import__('importlib').import_module({__name__!r}).{{}}()"
+
+
+class PlainStep:
+    """The optimiser for a layer that requires one. It both changes the parameter and returns it."""
+
+    def update(self, parameter: Any, gradient: Any) -> Any:
+        parameter -= LEARNING_RATE * gradient
+        return parameter
+
+    step = optimize = calculate_update = update
+
+    def __repr__(self) -> str:
+        return _IN_A_SNIPPET.format("PlainStep")
+
+
+# For parameters that have nothing to do with the convolution. They leave an update a plain step.
+_BYSTANDERS = {
+    "learning_rate": LEARNING_RATE,
+    "decay": 0.0,
+    "clip": 1e30,
+    "training": True,
+    "name": "conv",
+    "seed": 0,
+    "unused": None,
+    "optimizer": PlainStep(),
+}
 
 
 def _word(padding: Any) -> str:
@@ -41,6 +69,7 @@ SPELLINGS = {
     "capitals": Spelling(lambda value: _word(value).upper(), 'as "VALID" or "SAME"'),
     "flag": Spelling(lambda value: _word(value) == "same", 'as True for "same"'),
     "weight": Spelling(lambda value: value, "as the weight's whole shape"),
+    "HWIO": Spelling(lambda value: value, "as the sides, in_channels and out_channels"),
     "filter": Spelling(lambda value: value, "as the shape of one filter"),
 }
 WORDS = ("word", "capitals", "flag")
@@ -71,14 +100,31 @@ BIAS_SHAPES: dict[str, Callable[[int, Shape], Shape]] = {
     "with the channels first of all axes": lambda count, spread: (count, *[1] * (len(spread) - 1)),
 }
 
-# Ways to switch a layer's activation off. `derivative` is how such a function is asked for its slope.
+
+class Identity:
+    """An activation that does nothing, as a function or as an object, whatever its methods are called."""
+
+    def __call__(self, x: Any, *_: Any, derivative: bool = False, **__: Any) -> Any:
+        return x * 0 + 1 if derivative or any(flag is True for flag in _) else x
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(self, derivative=bool(re.search("deriv|prime|grad|^d_?f", name)))
+
+    def __repr__(self) -> str:
+        return _IN_A_SNIPPET.format("Identity")
+
+
+# Ways to switch a layer's activation off.
 NO_ACTIVATION: dict[str, Any] = {
     "None": None,
     "'linear'": "linear",
     "'identity'": "identity",
     "'none'": "none",
 }
-NO_ACTIVATION["the identity"] = lambda x, derivative=False: x * 0 + 1 if derivative else x
+NO_ACTIVATION["the identity"] = Identity()
+NO_ACTIVATION["'relu'"] = "relu"  # for a layer that must have one: see `rectified`
 
 
 @dataclass(frozen=True)
@@ -96,8 +142,10 @@ class Convention:
     cache: tuple[str, ...] = ("input", "weight", "bias", "settings")  # where no forward makes one
     fixed: Mapping[str, Any] = field(default_factory=dict)  # settings and sizes that it has built in
     square: frozenset[str] = frozenset()  # sizes that it refuses unless all axes have the same
+    accident: str = ""  # the error for an input that isn't square, if that is no refusal
     sources: Mapping[str, Whereabouts] | None = None  # where it keeps its parameters and leaves its gradients
     activation: str = "None"  # a key of `NO_ACTIVATION`
+    rectified: bool = False  # it has a ReLU built in, which positive operands keep out of play
     rate: float = LEARNING_RATE
     positions: tuple[int, ...] = ()  # where a Function returns each argument's gradient, if out of order
 
@@ -123,11 +171,21 @@ class PackedSettings(dict[str, Any]):
         self._offer.read[key] = None
         return value
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._offer.candidate.arguments or bool(role_of(key, self.ROLES))
+
     def get(self, key: str, default: Any = None) -> Any:
         try:
             return self[key]
         except KeyError:
             return default
+
+
+class _Packed(tuple[Any, ...]):
+    def __contains__(self, key: object) -> bool:
+        if isinstance(key, str):  # or code that looks for keys would run on its defaults, and seem wrong
+            raise TypeError("this is a tuple, not a dict")
+        return super().__contains__(key)
 
 
 class Offer:
@@ -155,7 +213,7 @@ class Offer:
         if role == "settings" and not convention.packing:
             return PackedSettings(self, convention.keys)
         if role in ("settings", "cache"):
-            return tuple(
+            return _Packed(
                 self[part] for part in (convention.packing if role == "settings" else convention.cache)
             )
         if role == "input_size" and "build" in self.candidate.stages:
@@ -167,12 +225,14 @@ class Offer:
             return torch.Size(shape) if convention.arrays == "torch" else shape
         values = case.sizes | {setting: getattr(case, setting) for setting in SETTINGS}
         values |= {"input_size": case.input_size[2:], "has_bias": case.bias, "output": None}
-        value: Any = (values | {"learning_rate": LEARNING_RATE, "training": True, "name": "conv"})[name]
+        value: Any = (values | _BYSTANDERS)[name]
         if axis:
             return value if isinstance(value, str) else value[0 if axis == "any" else int(axis)]
         spelling = convention.spellings.get(name, "tuple")
         if spelling == "weight":
             return self.shape("weight")
+        if spelling == "HWIO":
+            return (*value, *case.weight_size[1::-1])
         if spelling == "filter":
             return tuple(
                 n for n, a in zip(self.shape("weight"), convention.orders.weight, strict=False) if a != "O"

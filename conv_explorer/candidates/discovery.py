@@ -86,8 +86,15 @@ class Search:
     def run(self) -> Candidate:
         with contextlib.redirect_stdout(io.StringIO()):  # most of what it prints here is about our guesses
             self._survey()
+            if self.base.kind in MANUAL and not self.rating(self.best).near:
+                self._climb()
+            if self.base.kind in MANUAL and _are_rectified(self.trials(self.best, PROBES[:3])):
+                self.base = replace(self.base, convention=replace(self.base.convention, rectified=True))
+                self._trials.clear()
+                self._survey()
             if self.rating(self.best).near:
                 self._climb()
+                self._keep_bias()
                 self._choose_meaning()
                 self._widen()
         return self.candidate(self.best)
@@ -191,6 +198,8 @@ class Search:
         for count, way in enumerate(_commonest_first([len(patches) for patches in self.options.values()])):
             if count:
                 self._consider(way)
+            if count == _PATIENCE and not self.rating(self.best).near:
+                self._climb()  # each answer that gets the call further may be one of several that it needs
             rating = self.rating(self.best)
             patience -= bool(rating.shaped)
             is_spent = self._is_spent or count >= self.ways_left or (count > 20 and self.terms > _MOST_TERMS)
@@ -226,6 +235,19 @@ class Search:
             ways = (way for way in self._neighbours(self.best) if way != self.best and not self._is_spent)
             if is_settled or not any(map(self._consider, ways)):
                 return
+
+    def _keep_bias(self) -> None:
+        """A bias of zero hides every mistake in it. So a layer that uses its bias in any way is given one."""
+        if "has bias" in self.options and (way := self._with(self.best, {"has bias": 0})) != self.best:
+            for trial in self.trials(way, PROBES[:2]):
+                if (got := trial.values("output")) is not None and "bias" in trial.operands:
+                    bare = trial.expected["output"] - trial.operands["bias"].reshape(
+                        -1, *[1] * trial.case.rank
+                    )
+                    without = self.trials(self.best, PROBES[:2])
+                    has_effect = not np.allclose(got, bare, atol=1e-3) and _has_right(without)
+                    if has_effect or trial.verdicts.get("grad_bias") in ("right", "values"):
+                        self.best = way
 
     def _choose_meaning(self) -> None:
         """Of the paddings that suit the probes, the one that suits other kernels and strides too."""
@@ -300,6 +322,15 @@ def _is_near(trial: Trial, result: str) -> bool:
         and got.ndim == len(shape)
         and (got.shape[:2] == shape[:2] or got.shape[2:] == shape[2:] != ())
     )
+
+
+def _are_rectified(trials: Sequence[Trial]) -> bool:
+    """Whether the outputs have no negative cells to speak of, though some aren't positive."""
+    outputs = [np.asarray(t.values("output")) for t in trials if t.verdicts.get("output") == "values"]
+    cells = np.concatenate([[], *(output.ravel() for output in outputs)])
+    if not outputs or not cells.max() > 1:
+        return False
+    return bool(0 <= -cells.min() < cells.max() / 4 and np.mean(cells <= 0) > 0.2)
 
 
 def _is_flipped(trial: Trial) -> bool:

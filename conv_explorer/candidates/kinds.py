@@ -15,12 +15,12 @@ from ..geometry.tables import is_transposed
 from . import Unsaid, modules
 from .attributes import stated_by
 from .axes import torch_orders
-from .calling import SIGNATURES, Candidate, function_class
+from .calling import MANUAL, SIGNATURES, Candidate, function_class
 from .cases import SETTINGS
 from .conventions import Convention
 from .names import means, with_entries
 from .ruled import RuledOperator
-from .signatures import Binding, Form, Slot, bindings, parameters_of
+from .signatures import Binding, Form, Slot, bindings, parameters_of, with_unused
 
 # The names of a layer object's methods, the likeliest first.
 METHODS = {
@@ -28,12 +28,20 @@ METHODS = {
     "forward": ("forward", "forward_pass", "forward_prop", "forward_propagation", "forward_propagate"),
     "backward": ("backward", "backward_pass", "backward_prop", "backward_propagation", "backward_propagate"),
 }
+METHODS["prepare"] += (
+    "init_params",
+    "init_weights",
+    "initialize_weights",
+    "initialize_parameters",
+    "compile",
+)
 METHODS["forward"] += ("feedforward", "feed_forward", "fprop", "fwd", "_forward", "__call__")
 METHODS["backward"] += ("backprop", "back_prop", "backpropagation", "back_propagation", "backpropagate")
 METHODS["backward"] += ("back_propagate", "backwards", "bprop", "bwd", "_backward", "gradient")
 
 _SIZES = ("in_channels", "out_channels", "kernel_size")
 _ENTRIES = with_entries("stride", "padding", "dilation", "kernel_size")[4:]
+_UPDATING = ("learning_rate", "decay", "clip", "optimizer")
 _MOST_READINGS = 8
 
 
@@ -58,6 +66,7 @@ def recognise(
     def read(function: Any, *names: str, skipped: int = 0) -> list[Binding]:
         parameters = parameters_of(function, skipped)
         found = [binding for name in names for binding in bindings(parameters, forms[name], extras)]
+        found = [with_unused(binding, function) for binding in found] if kind in MANUAL else found
         return [binding for binding in found if not binding.unknown] or found[:1]
 
     if kind == "module":
@@ -125,7 +134,7 @@ def _forms(op: str) -> dict[str, Form]:
         "output",
     )
     built = (*order, "input_size", *_ENTRIES, *with_entries("input_size")[1:], "bias", "batch", "settings")
-    built += ("learning_rate", "activation", "name")
+    built += (*_UPDATING, "activation", "name", "seed")
     layer_order = ("stride", "padding", "dilation", "groups", "bias", "padding_mode")
     if is_transposed(op):
         layer_order = ("stride", "padding", "output_padding", "groups", "bias", "dilation")
@@ -139,12 +148,12 @@ def _forms(op: str) -> dict[str, Form]:
         "alone": Form(("grad_output", *operands), (), later, ("grad_output",), any_order=True),
         "module": Form(_SIZES, layer_order, _ENTRIES, by_keyword=True),
         "layer": Form(_SIZES, (), built, any_order=True),
-        "layer with arrays": Form(("weight",), (), (*built, *_SIZES), ("weight",)),
-        "prepare method": Form((), (), ("input_size", *_SIZES, "learning_rate")),
+        "layer with arrays": Form(("weight",), (), (*built, *_SIZES, "input"), ("weight",)),
+        "prepare method": Form((), (), ("input_size", *_SIZES, *_UPDATING)),
         "forward method": Form(
             ("input",), (), ("weight", "bias", *order, "settings", "training"), ("input",)
         ),
-        "backward method": Form(("grad_output",), (), ("learning_rate", *later, "batch"), ("grad_output",)),
+        "backward method": Form(("grad_output",), (), (*_UPDATING, *later, "batch"), ("grad_output",)),
     }
 
 
@@ -154,7 +163,11 @@ def _with_flag(binding: Binding) -> Binding:
     def flagged(slot: Slot) -> Slot:
         return slot._replace(role="has_bias" if slot.required or isinstance(slot.default, bool) else "")
 
-    return binding._replace(slots=tuple(flagged(s) if s.role == "bias" else s for s in binding.slots))
+    slots = [flagged(slot) if slot.role == "bias" else slot for slot in binding.slots]
+    if not any(role.startswith("kernel_size") for role in binding.roles):  # a bare width is then the kernel's
+        bare = ("width", "height")
+        slots = [s._replace(role=s.role.replace("input", "kernel")) if s.name in bare else s for s in slots]
+    return binding._replace(slots=tuple(slots))
 
 
 def _usable(found: list[Binding], parameters: list[inspect.Parameter]) -> list[Binding]:
@@ -162,7 +175,15 @@ def _usable(found: list[Binding], parameters: list[inspect.Parameter]) -> list[B
     names = {p.name: p for p in parameters if means(p.name, "weight")}
     kept = [b for b in found if all(slot.name in names for slot in b.slots if slot.role == "weight")]
     is_plain = any(p.default is p.empty and name[0] in "wW" for name, p in names.items())
-    kept.sort(key=lambda binding: ("weight" in binding.roles) != is_plain)
+    # The input tells its own channels, so a count without a name is more likely the output's.
+    kept.sort(key=lambda b: (("weight" in b.roles) != is_plain, "out_channels" not in b.roles))
+    kept += [  # as in `input_dim`, which may be a count or a whole shape
+        b._replace(
+            slots=tuple(s._replace(role="input_size") if s.role == "in_channels" else s for s in b.slots)
+        )
+        for b in kept[:1]
+        if "in_channels" in b.roles and "input_size" not in b.roles
+    ]
     return [binding for binding in kept if not binding.unknown] or kept[:1]
 
 
@@ -174,7 +195,23 @@ def _method(layer: Any, stage: str) -> str | None:
     # A "backward" that requires nothing is the optimiser's step, where another method takes grad_output.
     names = [name for name in found if name]
     requiring = [n for n in names if any(p.default is p.empty for p in parameters_of(getattr(owner, n), 1))]
+    if stage == "backward" and not requiring:
+        requiring = _outermost(owner, [*spelt.values()])
     return next(iter(requiring + names), None)
+
+
+def _outermost(owner: type, names: list[str]) -> list[str]:
+    """The methods that require just a grad_output, and that no other method calls."""
+    functions = {name: f for name in names if inspect.isfunction(f := getattr(owner, name))}
+    called = {name for function in functions.values() for name in function.__code__.co_names}
+    required = {
+        name: [p.name for p in parameters_of(function, 1) if p.default is p.empty]
+        for name, function in functions.items()
+        if name not in called and not issubclass(owner, torch.nn.Module)
+    }
+    return [
+        n for n, ps in required.items() if len(ps) == 1 and len(ps[0]) > 1 and means(ps[0], "grad_output")
+    ]
 
 
 def _require_copy(layer: Any) -> None:

@@ -23,7 +23,7 @@ class ManualRun:
         self.offer, self.candidate, self.brief = offer, offer.candidate, brief
         self.outcome = Outcome({})
         self.layer: Any = None
-        self.steps = 0  # how many it has begun: each call, and setting the parameters
+        self.steps = 0  # how many it has begun: each call, and finding each parameter
         self.drawn: dict[str, Any] = {name: _numbers(offer[name]) for name in ("weight", "bias")}
 
     def run(self, between: Callable[[], object]) -> Outcome:
@@ -48,6 +48,10 @@ class ManualRun:
         if "build" in self.candidate.stages:
             self._build()
         output = self._call("forward")
+        if output is None and self.layer is not None:  # it keeps its output, as it does its gradients
+            for route, array in self._own_arrays().items():
+                if is_called(route, "output"):
+                    output, self.outcome.sources["output"] = array, Whereabouts(route)
         if isinstance(output, (tuple, list)) and output and isinstance(output[0], (np.ndarray, torch.Tensor)):
             output, *rest = output
             self.offer.handed["cache"] = rest[0] if len(rest) == 1 else tuple(rest)
@@ -106,8 +110,14 @@ class ManualRun:
             weight = weight if weight in arrays else parameter_route(arrays, "weight", None)
             has = f"its weight has shape {tuple(np.shape(arrays[weight]))}" if weight else "it has none"
             raise LookupError(f"the layer should hold a weight of shape {shape}, but {has}")
+        self.steps += 1
         others = {route: array for route, array in arrays.items() if array is not arrays[weight]}
         bias = known["bias"].route if "bias" in known else parameter_route(others, "bias", None)
+        if not (bias or known):  # under a name that says nothing, only its shape tells
+            channels = self.offer.case.sizes["out_channels"]
+            bias = parameter_route(
+                others, "bias", [(channels,), (channels, 1), (1, channels), self._spread()]
+            )
         # One number for all channels is no bias that torch has. It is set to zero.
         count = math.prod(np.shape(others[bias])) if bias in others else 0
         if self.offer.case.bias and count < self.offer.case.sizes["out_channels"]:
@@ -151,25 +161,25 @@ class ManualRun:
         after = {route: _numbers(array) for route, array in arrays.items()}
         known = self.candidate.convention.sources
         sources = self._sources(gradients, before, after) if known is None else known
-        if not sources.keys() & set(RESULTS):
+        if not sources.keys() & set(RESULTS[1:]):
             reason = f"backward returns {type(returned).__name__}, sets no gradient and updates no parameter"
             return dict.fromkeys(gradients, Absent(reason, "missing"))
-        found = {}
+        found, self.outcome.step = {}, self._step(before, after)
         for result in (result for result in gradients if result in sources):
             source = self.outcome.sources[result] = sources[result]
             value: Any = after.get(source.route, Absent(f"{source} is no array", "missing"))
             if source.is_update and np.shape(value) == np.shape(before.get(source.route, ())):
                 step = before[source.route] - value
                 value = step / self.candidate.convention.rate
-            if result == "grad_weight" and self._has_stepped(before, after):
-                self.outcome.rate = self.candidate.convention.rate
             is_bias = result == "grad_bias" and isinstance(value, np.ndarray)
             found[result] = self._per_channel(value) if is_bias else value
         return found
 
-    def _has_stepped(self, before: Mapping[Route, Any], after: Mapping[Route, Any]) -> bool:
-        weights = [route for route, old in before.items() if np.array_equal(old, self.drawn["weight"])]
-        return any(not np.array_equal(before[route], after.get(route, ())) for route in weights)
+    def _step(self, before: Mapping[Route, Any], after: Mapping[Route, Any]) -> np.ndarray | None:
+        weight = self.drawn["weight"]
+        later = [after.get(route) for route, old in before.items() if np.array_equal(old, weight)]
+        steps = (weight - new for new in later if isinstance(new, np.ndarray) and new.shape == weight.shape)
+        return next((step for step in steps if step.any()), None)
 
     def _state(self) -> dict[Route, Any]:
         """What a backward may write into."""
@@ -223,6 +233,9 @@ class ManualRun:
             sources |= {result: options[0]} if options else {}
         # What is left has the wrong shape, or was never written.
         spare = [route for route in returned if Whereabouts(route) not in sources.values()]
+        if "grad_weight" in sources:  # a backward that only updates may return that gradient, in any order
+            sizes = sorted(self.offer.shape("weight"))
+            spare = [route for route in spare if sorted(numbers[route].shape) != sizes]
         for result in (result for result in gradients if result not in sources):
             named = [route for route in numbers if gradient_named(route) == result.removeprefix("grad_")]
             if spare or named:

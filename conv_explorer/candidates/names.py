@@ -15,7 +15,8 @@ _GRADIENT = "(gradient|grad|derivative|deriv|diff|delta|error|err|eta|sensitivit
 
 # Each pattern matches a whole name, in lower case and without its underscores.
 ROLES = {
-    "input": r"[aix]|xs|xin|inp|im|src|bottom|data|signal|aprev|prev(a|layer)|feature(map)?s?"
+    "input": r"[aix]|xs|xin|inp|im|src|bottom|data|signal|feature(map)?s?"
+    r"|(a|act|activations?)prev|prev(a|act|activations?|layer)"
     r"|(conv|prev|last|layer|batch)?(in|input|image|img|x)s?(data|tensor|image|array|arr|batch|map|volume|mat)?",
     "weight": r"[wkf]s?|wt|theta|(conv)?(w|weight|kernel|filter|filt)s?(tensor|data|matrix|weights?)?",
     "bias": r"bs?|(use|has|with|add|conv|is)?bias(es)?|convb",
@@ -38,15 +39,20 @@ ROLES = {
     "input_size": rf"({_INPUT}|i)?{_SIZE}",
     "weight_size": rf"({_KERNEL}|w|weights?)?{_SIZE}",
     "batch": r"batch(size)?",
-    "learning_rate": r"lr|lrate|l(earn|earning)rate|rate|alpha|eta|stepsize",
+    "learning_rate": r"lr|lrate|l(earn|earning)rate|rate|alpha|eta|step(size)?",
+    "decay": r"momentum|beta|(weight|l[12])?decay|reg(ularization)?(strength|lambda)?"
+    r"|l[12](reg|penalty|lambda)?",
+    "clip": r"(grad(ient)?)?clip(ping)?(val|value|norm|threshold)?|max(grad)?norm",
+    "optimizer": r"(w|b|weights?|bias)?(opt|optim|optimi[sz]er)",
     "activation": r"act(ivation)?(f|fn|func|function)?|nonlinearity",
     "training": r"(is)?train(ing)?",
-    "name": r"(layer)?name",
+    "seed": r"(random)?seed",
+    "name": r"(layer)?(name|label|id)",
 }
 # One entry of a setting, as "stride:-1". Whether x is the width differs, so x and y get the same value.
 _STEMS = {"kernel_size": f"{_KERNEL}(size)?", "stride": "strides?|s", "padding": "pad(ding)?|p"}
-_STEMS |= {"dilation": "dilation", "input_size": f"({_INPUT})?"}
-_ENTRIES = {"-1": "w|width|cols?", "-2": "h|height|rows?", "any": "x|y"}
+_STEMS |= {"dilation": "dilation", "input_size": f"({_INPUT})?(?![12])"}
+_ENTRIES = {"-1": "w|width|cols?|2", "-2": "h|height|rows?|1", "any": "x|y"}
 ROLES |= {
     f"{name}:{axis}": f"({stem})({entry})|({entry})({stem})"
     for name, stem in _STEMS.items()

@@ -21,14 +21,16 @@ ORDERS = """
     * * *    * O* C*    NC* IO* NC*    NC* *IO NC*    *C OI* *C    N*C *OI N*C    C* IO* C*    N*C I*O N*C
     NC* O(I*) NC*    NC* (I*)O NC*    N*C (*I)O N*C    N*C O(*I) N*C    N*C (I*)O N*C    NC* I*O NC*
     NC* O*I NC*    N*C IO* N*C    N* O* NC*    N* O* N*C    N* * N*    C* I* *    *C *I *    * *O *C
-    C* *IO C*    C* O(I*) C*    C*N I*O C*N    *CN *IO *CN
+    C* *IO C*    C* O(I*) C*    C*N I*O C*N    *CN *IO *CN    C* O* C*    *C O* *C    NC* O* NC*
+    N*C O* N*C    * *O C*    N* *O N*C    *C IO* *C    *C *OI *C    *C I*O *C    C* O*I C*    C* *OI C*
+    C* I*O C*    NC* *OI NC*
 """
 SPELLINGS_OF = {
     "stride": ("tuple", "int", "channels last"),
     "padding": ("tuple", "int", "word", "capitals", "both sides"),
     "dilation": ("tuple", "int"),
     "output_padding": ("tuple", "int"),
-    "kernel_size": ("tuple", "int", "weight", "filter"),
+    "kernel_size": ("tuple", "int", "weight", "filter", "HWIO"),
 }
 PACKINGS = [(), ("stride", "padding"), ("stride", "padding", "dilation", "groups"), ("padding", "stride")]
 PACKINGS += [("stride", "padding", "dilation"), ("stride", "padding", "groups")]

@@ -52,7 +52,7 @@ class Outcome:
     returns_cache: bool = False
     bias_shape: tuple[int, ...] = ()  # in which the bias was added to a layer's own
     rates: dict[Route, float] = field(default_factory=dict)  # a layer's learning rates, as they were set
-    rate: float = 0.0  # times grad_weight, that is the step by which backward changed the weight
+    step: np.ndarray | None = None  # what backward took off the weight
     warmed_up: bool = False  # the layer had no weight before its first forward
     other_arrays: bool = False  # it returned arrays for tensors, or the reverse
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 def run(candidate: "Candidate", case: SeededCase, operands: Operands, twist: "Twist") -> Outcome:
     outcome = _attempt(candidate, case, operands, twist)
+    if outcome.step is not None:
+        outcome.step = _in_torch_order(candidate, case, "grad_weight", outcome.step)
     stopped = [
         name.removeprefix("grad_")
         for name, value in outcome.results.items()

@@ -1,5 +1,6 @@
 """What each parameter of a candidate stands for."""
 
+import dis
 import inspect
 from collections.abc import Callable, Collection, Iterator
 from inspect import Parameter
@@ -77,6 +78,23 @@ def parameters_of(function: Callable[..., Any], skipped: int = 0) -> list[Parame
     return [p for i, p in enumerate(parameters) if i >= skipped or p.kind not in _POSITIONAL]
 
 
+def with_unused(binding: Binding, function: Any) -> Binding:
+    """A required parameter that the code never reads can be given anything."""
+    code = getattr(
+        inspect.getattr_static(function, "__init__") if isinstance(function, type) else function,
+        "__code__",
+        None,
+    )
+    if code is None or not binding.unknown or {"locals", "vars"} & set(code.co_names):
+        return binding
+    values = [step.argval for step in dis.get_instructions(code) if "FAST" in step.opname]
+    read = {name for value in values for name in (value if isinstance(value, tuple) else [value])}
+    unused = set(binding.unknown) & set(code.co_varnames) - read - set(code.co_cellvars)
+    return binding._replace(
+        slots=tuple(s._replace(role="unused") if s.name in unused else s for s in binding.slots)
+    )
+
+
 def bindings(parameters: list[Parameter], form: Form, extras: Collection[str] = ()) -> list[Binding]:
     """The ways to read a signature, the likeliest first. Names decide, and positions where they say nothing.
 
@@ -116,9 +134,14 @@ def _bound(
     for p in plain:
         offered = (*form.leading, *form.following, *form.named)
         free = [
-            r for r in offered if (r not in roles.values() or r.endswith(":any")) and _may_be(r, p.default)
+            r
+            for r in offered
+            if (r not in roles.values() or r.endswith((":any", "optimizer"))) and _may_be(r, p.default)
         ]
-        roles.setdefault(p.name, role_of(p.name, free))
+        is_padding = (
+            "padding" in free and isinstance(p.default, str) and p.default.lower() in ("same", "valid")
+        )
+        roles.setdefault(p.name, "padding" if is_padding else role_of(p.name, free))
 
     slots, due = [], 0
     for p in plain:
@@ -149,13 +172,15 @@ def _bound(
 
 def _may_be(role: str, default: Any) -> bool:
     """Whether a parameter whose name suits the role can have this default, as `conv=F.conv2d` can't."""
+    if role == "optimizer":
+        return default is Parameter.empty
     if default is Parameter.empty or default is None:
         return True
     if role == "settings":
         return isinstance(default, dict)
     if role == "padding_mode":
         return default in ("zeros", "reflect", "replicate", "circular")
-    if role in ("learning_rate", "activation"):
+    if role in ("learning_rate", "activation", "decay", "clip"):
         return True
     return not (isinstance(default, float) or callable(default))
 

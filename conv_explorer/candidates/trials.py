@@ -144,6 +144,8 @@ class Subject:
 
     def trial(self, case: SeededCase, operands: Operands | None = None, twist: Twist = PLAIN) -> Trial:
         operands = operands or case.operands(self.candidate.convention.dtype)
+        if self.candidate.convention.rectified:
+            operands = {name: v if name == "grad_output" else np.abs(v) for name, v in operands.items()}
         outcome = self.candidate.run(case, operands, twist)
         return Trial(case, operands, outcome, self.precision, self.surrogate, twist)
 

@@ -1,6 +1,7 @@
 """A whole check, step by step."""
 
 import random
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -16,16 +17,20 @@ from ..candidates.trials import FATAL, Trial, works_in_float32
 from ..geometry.tables import RESULTS, is_transposed
 from . import probes
 from .cases.shrinking import shrink, size_of
-from .cases.sweep import further_paddings, sweep, tested_explanations, wide_sweep
+from .cases.sweep import CASES, further_paddings, sweep, tested_explanations, wide_sweep
 from .derivatives import gradcheck_failure, second_order
-from .mistakes.explanation import established, extended
+from .inference.inquiry import Inquiry
+from .mistakes.explanation import Explanation, established, extended
 from .mistakes.models import listed
 from .pace import Pace, PacedSubject
 from .report import notes
 from .report.calls import convention_of
-from .report.findings import Failure, Finding, Findings
+from .report.findings import Failure, Finding, Findings, Summary
 from .report.patterns import trigger
 from .triggers import tested_trigger
+
+# What a layer says whose network should have given it an optimiser or the like.
+_NOT_SET_UP = "^KeyError|'NoneType'|^AttributeError: '{}' object"
 
 
 def examine(
@@ -68,6 +73,7 @@ class _Examination:
     def __init__(self, subject: PacedSubject, space: Space, findings: Findings, rng: random.Random) -> None:
         self.subject, self.space, self.findings, self.rng = subject, space, findings, rng
         self.trials: list[Trial] = []
+        self.explanations: dict[str, Explanation] = {}
 
     def sweep(self, wishes: Wishes) -> None:
         subject, space, findings, rng = self.subject, self.space, self.findings, self.rng
@@ -95,7 +101,7 @@ class _Examination:
             trials, missed, explanations = trials + wide, missed + more, extended(explanations, wide)
         findings.not_reached = [str(case) for case in missed]
         findings.summarise(trials, explanations)
-        self.trials = trials
+        self.trials, self.explanations = trials, explanations
 
     def could_not_call(self, discovery: Discovery) -> bool:
         """Whether the failures say more about the call than about the code."""
@@ -109,20 +115,31 @@ class _Examination:
         return self._uncalled_backward(taken) is not None
 
     def _uncalled_backward(self, trials: Sequence[Trial]) -> Absent | None:
-        """The error, if a backward that we call never gave a gradient and never raised in its own code."""
+        """The error, if a backward that we call never gave a gradient, for want of a call or a set-up."""
         errors: list[Any] = [got for t in trials for r, got in t.outcome.results.items() if r != "output"]
-        is_ours = errors and all(isinstance(error, Absent) and not error.place for error in errors)
+        unready = _NOT_SET_UP.format(re.escape(self.subject.candidate.name))
+        is_ours = errors and all(
+            isinstance(error, Absent) and (not error.place or re.search(unready, error.reason))
+            for error in errors
+        )
         return errors[0] if is_ours and self.subject.candidate.kind in MANUAL else None
 
     def diagnose(self) -> None:
         self._support()
+        if accident := self.subject.candidate.convention.accident:
+            detail = f"On an input that isn't square, it {accident}"
+            self.findings.warnings.append(Finding("square-assumed", {"output": detail}))
         self._fatal()
         self._returned_values()
         self._mutation()
+        self._inferred()
+        self._activation()
         self._wrong_results()
         self._triggers()
         self.findings.notes += notes.hints(self.findings, self.trials, self.subject.candidate)
-        cases = probes.varied(self.trials)
+        # Code that reads past an array's end changes with the layout, and with whatever ran before it.
+        erratic = {id(trial) for summary in self.findings.summaries.values() for trial in summary.open}
+        cases = probes.varied([trial for trial in self.trials[:CASES] if id(trial) not in erratic])
         if any(trial.has(*FATAL) for trial in self.trials) or not cases:
             return
         if self.subject.pace.is_overdue:
@@ -212,6 +229,35 @@ class _Examination:
             self.findings.add_mistake(Finding("mutates-operand", {"": f"It changes {names}"}))
             first = self.subject.candidate.results[0]
             self._fail(*found, lambda trial: (first, f"it changes {listed(trial.outcome.mutated)}"))
+
+    def _inferred(self) -> None:
+        if any(trial.has(*FATAL) or trial.outcome.mutated for trial in self.trials):
+            return  # experiments could take long, or meet operands that it has changed
+        hypotheses = {result: lead.hypothesis for result, lead in self.explanations.items()}
+        settled: set[int] = set()  # the trials whose error, which stops all gradients, has been explained
+
+        def unsettled(result: str, summary: Summary) -> list[Trial]:
+            return [t for t in summary.open if not (t.shares_error(result) and id(t) in settled)]
+
+        for result, summary in self.findings.summaries.items():
+            if (failures := unsettled(result, summary)) and not summary.surrogate:
+                inquiry = Inquiry(self.subject, self.space, result, hypotheses)
+                with self.subject.hurried():
+                    found = inquiry.findings(failures)
+                for finding in found:
+                    self.findings.add_mistake(finding)
+                only_errors = all(trial.verdicts[result] == "raised" for trial in failures)
+                summary.is_inferred = inquiry.explains_numbers or (only_errors and bool(found))
+                if any("" in finding.details for finding in found):
+                    settled |= {id(trial) for trial in failures if trial.shares_error(result)}
+        for result, summary in self.findings.summaries.items():
+            summary.is_inferred |= not unsettled(result, summary)
+
+    def _activation(self) -> None:
+        cases = probes.varied(self.trials) if self.subject.candidate.convention.rectified else []
+        if found := probes.activation_failure(self.subject, cases):
+            detail = f"With {found[0].case} and only negative outputs, it doesn't shrink as the output does"
+            self.findings.add_mistake(Finding("activation-derivative", {found[1]: detail}))
 
     def _wrong_results(self) -> None:
         named = [result for finding in self.findings.mistakes for result in finding.details if result]

@@ -47,6 +47,31 @@ def first_failure(probes: Sequence[Probe], cases: Sequence[SeededCase]) -> tuple
     return next(((probe, trial) for probe in probes for case in cases if (trial := probe(case))), None)
 
 
+def activation_failure(subject: Subject, cases: Sequence[SeededCase]) -> tuple[Trial, str] | None:
+    """For a layer that ends in a ReLU or a leaky one: a gradient that doesn't heed its slope.
+
+    With the weight and the bias negated, every output is negative. The gradients must then shrink just as the
+    output does, whatever else is wrong with them.
+    """
+    for case in cases:
+        trial = subject.trial(case)
+        negated = {name: -v if name in ("weight", "bias") else v for name, v in trial.operands.items()}
+        results = subject.candidate.run(case, negated).results
+        usual, output = trial.values("output"), results.get("output")
+        if usual is None or np.shape(output) != usual.shape or usual.min() <= 0 or np.max(output) > 0:  # type: ignore[arg-type]
+            continue
+        slope = -np.sum(output) / usual.sum()  # type: ignore[arg-type]
+        for result in ("grad_bias", "grad_weight", "grad_input"):
+            got, whole = results.get(result), trial.values(result) if result in trial.verdicts else None
+            is_comparable = isinstance(got, np.ndarray) and whole is not None and got.shape == whole.shape
+            # After an update, grad_input may rest on another weight. That can't matter at a slope of 0.
+            if not is_comparable or (slope and result == "grad_input" and trial.outcome.step is not None):
+                continue
+            if np.abs(np.abs(got) - slope * np.abs(whole)).max() > 1e-3 * np.abs(whole).max():  # type: ignore[arg-type]
+                return trial, result
+    return None
+
+
 def layout_failure(subject: Subject, cases: Sequence[SeededCase]) -> tuple[Probe, Trial] | None:
     """A layout that changes the results. Where one operand in that layout is enough, only that one has it."""
     for layout in LAYOUTS:

@@ -1,4 +1,4 @@
-"""Plain loops with one small edit each: bugs that the catalogue does not know."""
+"""Plain loops with one small edit each: bugs that no model of the catalogue predicts."""
 
 import numpy as np
 
@@ -21,32 +21,33 @@ HALF_THE_PADDING = (
     "x_position(rows._replace(padding=rows.padding // 2), oh, kh), "
     "x_position(cols._replace(padding=cols.padding // 2), ow, kw)"
 )
+# The old text, the new one, and the true name. With a question mark, it may stay unnamed.
 EDITS = [
-    ("0 <= ih <", "0 < ih <"),
-    ("0 <= iw <", "iw <"),
-    ("< rows.x_size", "< rows.x_size - 1"),
-    ("< cols.x_size", "<= cols.x_size"),
-    ("x_position(rows, oh, kh)", "x_position(rows, oh, kh) + 1"),
-    ("x_position(rows, oh, kh)", "x_position(cols, oh, kh)"),
-    ("x_position(rows, oh, kh)", "x_position(rows, oh, rows.kernel - 1 - kh)"),
-    ("x_position(cols, ow, kw)", "x_position(cols, ow, kh)"),
-    ("x_position(cols, ow, kw)", "abs(x_position(cols, ow, kw))"),
-    ("x_position(cols, ow, kw)", "(ow + kw) * cols.stride - cols.padding"),
-    ("x_position(cols, ow, kw)", "ow * cols.stride + cols.padding + kw * cols.dilation"),
-    ("x_position(cols, ow, kw)", "ow * cols.stride + (kw - cols.padding) * cols.dilation"),
-    ("x_position(rows, oh, kh), x_position(cols, ow, kw)", HALF_THE_PADDING),
-    ("first + c", "first"),
-    ("first + c", "first + w.shape[1] - 1 - c"),
-    (") * w.shape[1]", ")"),
-    ("[:] = 0", "[:] = 1e-6"),
-    ("] * ", "] + "),
-    ("y[n, m, oh, ow]", "y[n, m, oh, 0]"),
-    ("x[n, ", "x[n - 1, "),
-    ("if 0 <= ih", "if (n < 1 or n < len(y) - 1) and 0 <= ih"),
-    ("if 0 <= ih", "if ow < 32 and 0 <= ih"),
-    ("if 0 <= ih", "if c < 16 and 0 <= ih"),
-    ("if 0 <= ih", "if (kh, kw) != (1, 1) and 0 <= ih"),
-    ("in np.ndindex(w.shape[1:])", "in [*np.ndindex(w.shape[1:]), *np.ndindex(1, *w.shape[2:])]"),
+    ("0 <= ih <", "0 < ih <", "terms-skipped"),
+    ("0 <= iw <", "iw <", "edge-overrun"),
+    ("< rows.x_size", "< rows.x_size - 1", "terms-skipped"),
+    ("< cols.x_size", "<= cols.x_size", "setting-mishandled?"),
+    ("x_position(rows, oh, kh)", "x_position(rows, oh, kh) + 1", "misaligned"),
+    ("x_position(rows, oh, kh)", "x_position(cols, oh, kh)", "square-assumed"),
+    ("x_position(rows, oh, kh)", "x_position(rows, oh, rows.kernel - 1 - kh)", "kernel-flip"),
+    ("x_position(cols, ow, kw)", "x_position(cols, ow, kh)", ""),
+    ("x_position(cols, ow, kw)", "abs(x_position(cols, ow, kw))", "edge-overrun"),
+    ("x_position(cols, ow, kw)", "(ow + kw) * cols.stride - cols.padding", "wrong-step"),
+    ("x_position(cols, ow, kw)", "ow * cols.stride + cols.padding + kw * cols.dilation", "misaligned"),
+    ("x_position(cols, ow, kw)", "ow * cols.stride + (kw - cols.padding) * cols.dilation", "misaligned"),
+    ("x_position(rows, oh, kh), x_position(cols, ow, kw)", HALF_THE_PADDING, "misaligned"),
+    ("first + c", "first", "wrong-channel"),
+    ("first + c", "first + w.shape[1] - 1 - c", "flipped-channels"),
+    (") * w.shape[1]", ")", "wrong-channel"),
+    ("[:] = 0", "[:] = 1e-6", ""),
+    ("] * ", "] + ", ""),
+    ("y[n, m, oh, ow]", "y[n, m, oh, 0]", ""),
+    ("x[n, ", "x[n - 1, ", "wrong-channel"),
+    ("if 0 <= ih", "if (n < 1 or n < len(y) - 1) and 0 <= ih", "terms-skipped?"),
+    ("if 0 <= ih", "if ow < 32 and 0 <= ih", "terms-skipped?"),
+    ("if 0 <= ih", "if c < 16 and 0 <= ih", "terms-skipped?"),
+    ("if 0 <= ih", "if (kh, kw) != (1, 1) and 0 <= ih", "terms-skipped"),
+    ("in np.ndindex(w.shape[1:])", "in [*np.ndindex(w.shape[1:]), *np.ndindex(1, *w.shape[2:])]", ""),
 ]
 
 

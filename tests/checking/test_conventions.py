@@ -68,6 +68,121 @@ def test_operands_named_as_torch_names_them_may_come_in_any_order():
     assert ce.check(grad_input, "conv2d_input").ok
 
 
+class Plain:
+    """What follows is built on this, one habit of other people's layers at a time."""
+
+    def __init__(self, input_shape, kernel_size, count):
+        self.W, self.b = np.zeros((count, input_shape[0], kernel_size, kernel_size)), np.zeros(count)
+
+    def linear(self, x):
+        self.windows = np.lib.stride_tricks.sliding_window_view(x, self.W.shape[2:], (1, 2))
+        return np.einsum("chwij,mcij->mhw", self.windows, self.W)
+
+    def forward(self, x):
+        return self.linear(x) + self.b[:, None, None]
+
+    def backward(self, dout):
+        self.dW, self.db = np.einsum("chwij,mhw->mcij", self.windows, dout), dout.sum((1, 2))
+
+
+class KeepsItsOutput(Plain):
+    def forward(self, x):
+        self.output = super().forward(x)
+
+
+class ToldByADict(Plain):
+    def __init__(self, params, label, seed):
+        sizes = [params[key] if key in params else 1 for key in ("in_channels", "num_filters")]  # noqa: SIM401
+        super().__init__(sizes[:1], 3, sizes[1])
+
+
+class StepsInItsBackward(Plain):
+    def accumulate(self, error):
+        Plain.backward(self, error)
+
+    def backward(self, rate=0.1):
+        self.W -= rate * self.dW
+
+
+class ReturnsItsStep(Plain):
+    def backward(self, dout, learning_rate):
+        super().backward(dout)
+        self.W -= learning_rate * self.dW
+        return self.dW.T
+
+
+class Leaky(Plain):
+    def forward(self, x):
+        self.slope = np.where((y := super().forward(x)) > 0, 1, 0.1)
+        return y * self.slope
+
+    def backward(self, dout):
+        super().backward(dout * self.slope)
+
+
+class Optimised(Plain):
+    def __init__(self, k1, k2, d1, d2):
+        self.W, self.b = np.zeros((d2, d1, k1, k2)), np.zeros(d2)
+
+    def backward(self, dout, optimizer, never_read):
+        self.W = optimizer.update(self.W, np.einsum("chwij,mhw->mcij", self.windows, dout))
+
+
+class Activated(Plain):
+    def __init__(self, input_dim, kernel_size, count, activation):
+        super().__init__(input_dim, kernel_size, count)
+        self.activation = activation
+
+    def forward(self, x):
+        self.z = super().forward(x)
+        return self.activation.apply(self.z)
+
+    def backward(self, dout):
+        super().backward(dout * self.activation.derivative(self.z))
+
+
+class Decaying(Plain):
+    def backward(self, dout, lr, weight_decay=0.01, clip_value=1.0):
+        self.W -= lr * np.einsum("chwij,mhw->mcij", self.windows, dout).clip(-clip_value, clip_value)
+        self.W *= 1 - weight_decay
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [KeepsItsOutput, ToldByADict, StepsInItsBackward, ReturnsItsStep, Leaky, Decaying, Optimised, Activated],
+)
+def test_a_right_layer_passes_whatever_its_habits(layer):
+    report = ce.check(layer)
+    assert report.ok and "grad_weight" in report.to_dict()["results"], report
+
+
+def test_a_layer_with_a_wrong_bias_is_not_taken_to_have_none():
+    class Repeated(Plain):
+        def forward(self, x):
+            return self.linear(x) + len(x) * self.b[:, None, None]
+
+    assert ce.check(Repeated).mistakes == ["bias-repeated"]
+
+
+def test_an_accident_on_an_input_that_is_not_square_is_a_warning():
+    class Crosswise(Plain):
+        def forward(self, x):
+            return super().forward(x) + np.zeros(self.windows.shape[2:0:-1])
+
+    report = ce.check(Crosswise)
+    assert report.ok and report.warnings == ["square-assumed"], report
+
+
+def test_a_backward_that_lacks_its_optimiser_is_not_run():
+    class Unready(Plain):
+        optimizer = None
+
+        def backward(self, dout):
+            self.optimizer.step(dout)
+
+    assert ce.check(Unready).verdict == "not run"
+
+
 def test_options_overrule_the_trial():
     assert ce.check(channels_last, layout={"input": "NHWC", "weight": "HWIO"}).ok
     assert ce.check(channels_last, layout={"input": "NCHW"}).verdict == "not run"

@@ -9,9 +9,12 @@ import conv_explorer as ce
 from conv_explorer.checking.mistakes.catalogue import MISTAKES
 
 from . import calls, loops, mutants, zoo
+from .cures import CURES
 
 PLANTED = [
-    pytest.param(name, *entry, id=f"{name}-{number}")
+    pytest.param(
+        name, *entry, id=f"{name}-{number}", marks=[pytest.mark.full] * (number > 0 or name in zoo.FURTHER)
+    )
     for name, entries in zoo.PLANTED.items()
     for number, entry in enumerate(entries)
 ]
@@ -19,10 +22,8 @@ PLANTED = [
 
 def test_every_mistake_of_the_catalogue_is_planted_twice():
     planted = zoo.PLANTED | {"second-order-lost": zoo.SECOND_ORDER_LOST}
-    assert {name for name, entries in planted.items() if len(entries) >= 2} == MISTAKES.keys() - {
-        "crash",
-        "hang",
-    }
+    twice = {name for name, entries in planted.items() if len(entries) + len(CURES[name]) >= 2}
+    assert twice == MISTAKES.keys() - {"crash", "hang"}
 
 
 @pytest.mark.parametrize(("name", "candidate", "options"), PLANTED)
@@ -86,11 +87,13 @@ def mutations():
 
 
 @pytest.mark.parametrize(("result", "edit"), list(mutations()))
-def test_a_mutant_of_plain_loops_fails_without_a_name(result, edit):
-    candidate, options = mutants.mutant(result, *edit)
+def test_a_mutant_of_plain_loops_fails_with_its_true_name_or_none(result, edit):
+    old, new, name = edit
+    candidate, options = mutants.mutant(result, old, new)
     report = ce.check(candidate, **options)
-    names = ["flipped-channels"] * ("- 1 - c" in edit[1]) + ["square-assumed"] * ("(cols, oh" in edit[1])
-    assert (report.ok, report.mistakes, list(report.wrong)) == (False, names, [result]), report
+    name = "weight-grad-flipped" if (name, result) == ("kernel-flip", "grad_weight") else name
+    allowed = [[], [name[:-1]]] if name.endswith("?") else [[name] * bool(name)]
+    assert not report.ok and list(report.wrong) == [result] and report.mistakes in allowed, report
 
 
 @pytest.mark.parametrize("result", ["output", "grad_input", "grad_weight"])
@@ -177,12 +180,20 @@ def test_gradients_that_only_follow_a_wrong_output_are_not_diagnosed_apart():
     assert str(report).count("only because the output is") == 2
 
 
-def test_code_that_raises_unless_the_input_is_square_gets_its_trigger_and_no_name():
+def test_code_that_raises_unless_the_input_is_square_gets_its_trigger_and_its_name():
     def square(size, w, g, **settings):
         return conv2d_input(size, w, g, **settings).reshape(*size[:3], size[2])
 
     report = ce.check(square, "conv2d_input")
-    assert (report.mistakes, report.wrong) == ([], {"grad_input": "the input isn't square"})
+    assert (report.mistakes, report.wrong) == (["square-assumed"], {"grad_input": "the input isn't square"})
+
+
+def test_a_clipped_gradient_is_not_blamed_on_the_sizes_at_which_it_stays_small():
+    def clipped(x, size, g, **settings):
+        return conv2d_weight(x, size, g, **settings).clamp(-8, 8)
+
+    report = ce.check(clipped, "conv2d_weight")
+    assert (report.ok, report.mistakes) == (False, [])
 
 
 def test_the_usual_advice_fails_only_where_torch_refuses_it():

@@ -300,3 +300,55 @@ RIGHT = {
     "float32 inside": (float32_inside, {}),
     "rules": rule(forward=lambda call: F.conv2d(call.input, call.weight, call.bias, **call.settings)),
 }
+
+
+def _needing(holds):
+    """Right where `holds(input_size, weight, stride, padding)`, and elsewhere the sizes don't fit."""
+
+    def grad_input(size, w, g, stride, padding):
+        right = conv2d_input(size, w, g, stride, padding).detach().numpy()
+        return torch.from_numpy(right.reshape(*size[:3], size[3] + (not holds(size, w, stride, padding))))
+
+    return grad_input, INPUT
+
+
+def _by_position(x, w, stride):
+    (step,), taps = stride, w.shape[2]
+    y = x.new_zeros(len(x), len(w), (x.shape[2] - taps) // step + 1)
+    for i in range(0, x.shape[2] - taps + 1, step):
+        y[:, :, i] = x[:, :, i : i + taps].flatten(1) @ w.flatten(1).T
+    return y
+
+
+class _Ungated(courses.WithArrays):
+    def forward(self, x):
+        return super().forward(x).clip(0)
+
+
+ONE_AXIS = {"op": "conv1d"}
+# These are planted in `cures` too, in other code.
+FURTHER = {
+    "plane-flipped": (lambda x, w: F.conv3d(x, w).flip(4), {"op": "conv3d"}),
+    "wrong-step": (
+        lambda x, w, stride: F.conv_transpose1d(x, w, None, stride[0] + 1),
+        {"op": "conv_transpose1d"},
+    ),
+    "misaligned": (lambda x, w: F.conv1d(F.pad(x, (-1, 1)), w), ONE_AXIS),
+    "result-size": (lambda x, size, g: F.pad(conv2d_weight(x, size, g), (0, 1)), WEIGHT),
+    "terms-skipped": (lambda size, w, g: conv2d_input(size, F.pad(w[..., 1:], (1, 0)), g), INPUT),
+    "edge-overrun": (lambda x, w, padding: F.conv1d(F.pad(x, padding * 2, "replicate"), w), ONE_AXIS),
+    "wrong-channel": (lambda x, size, g: conv2d_weight(x.roll(1, 0), size, g), WEIGHT),
+    "position-for-index": (_by_position, ONE_AXIS),
+    "setting-mishandled": _needing(lambda size, w, stride, padding: max(stride) == 1),
+    "same-padding-assumed": _needing(lambda size, w, s, p: w.shape[2:] == (2 * p[0] + 1, 2 * p[1] + 1)),
+    "equal-channels-assumed": _needing(lambda size, w, stride, padding: len(w) == size[1]),
+    "odd-kernel-assumed": _needing(lambda size, w, stride, padding: w[0, 0].numel() % 2),
+    "exact-fit-assumed": _needing(lambda size, w, s, p: (size[3] + 2 * p[1] - w.shape[3]) % s[1] == 0),
+    "narrow-padding-assumed": _needing(lambda size, w, stride, padding: padding[1] < w.shape[3]),
+    "size-one-mishandled": _needing(lambda size, w, stride, padding: size[0] > 1),
+    "bias-mishandled": (lambda x, w, b=None: F.conv2d(x, w) + b[:, None, None], {}),
+    "activation-derivative": (_Ungated, {}),
+    "not-zeroed": (lambda x, size, g: conv2d_weight(x, size, g) + 1, WEIGHT),
+    "size-factor": (lambda size, w, g: conv2d_input(size, w, g) / w[0, 0].numel(), INPUT),
+}
+PLANTED |= {name: [entry] for name, entry in FURTHER.items()}

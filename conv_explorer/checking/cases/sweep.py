@@ -154,9 +154,17 @@ def _telling_cases(
 ) -> Iterator[SeededCase]:
     """Cases in which `model` shows. Those that give numbers come first, since an error proves less."""
     known = [seen.trial.case for seen in lead.support(model)]
-    sketches = (random_sketch(rng, space.rank, roomy=True) for _ in range(_MOST_DRAWS))
+
+    def draw() -> Sketch:
+        """Another mistake may stop most cases. So some keep the planes and settings of one that ran."""
+        sketch = random_sketch(rng, space.rank, roomy=True)
+        if known and rng.random() < 0.4:
+            counts = {name: getattr(sketch, name) for name in ("batch", "inputs", "outputs")}
+            return sketch_of(rng.choice(known))._replace(**counts)
+        return sketch
+
     terms = 0
-    for case in space.cases(sketches, rng):
+    for case in space.cases((draw() for _ in range(_MOST_DRAWS)), rng):
         terms += case.cost
         if terms > SWEEP_TERMS // 10:
             break

@@ -83,7 +83,9 @@ MISTAKES = {
         "Keep stride, padding, dilation and groups in forward, and pass all four to every call. Where "
         "grad_weight is a convolution with grad_output as its kernel, pass "
         "stride=dilation and dilation=stride, "
-        "convolve each group apart, and keep the first taps: {crop}.",
+        "convolve each group apart, and keep the first taps: {crop}. A full convolution takes the stride by "
+        "spreading grad_output: spread[..., ::stride] = grad_output. In loops, window o and tap k meet at "
+        "position o * stride + k * dilation of the padded input.",
         settings.SETTINGS_DROPPED,
     ),
     "output-size": Mistake(
@@ -106,7 +108,8 @@ MISTAKES = {
     "kernel-flip": Mistake(
         "The kernel's flip is missing, or done twice.",
         "Flip the kernel's spatial axes only where an ordinary convolution stands in for a transposed one; "
-        "conv_transpose2d and a scatter loop take the weight as it is.",
+        "conv_transpose2d and a scatter loop take the weight as it is. SciPy's convolve flips by itself, "
+        "and its correlate doesn't.",
         layout.KERNEL_FLIP,
     ),
     "weight-grad-flipped": Mistake(
@@ -196,6 +199,94 @@ MISTAKES = {
         "grad_weight comes from a convolution and is left larger than the kernel.",
         "Keep the first taps: {crop}.",
         settings.WEIGHT_NOT_CROPPED,
+    ),
+    "plane-flipped": Mistake(
+        "An activation or its gradient is turned round, as a true convolution does with its second operand.",
+        "Correlate, don't convolve, and flip no plane but the kernel's in a full convolution.",
+    ),
+    "wrong-step": Mistake(
+        "The windows or the taps advance by another step than the stride or the dilation.",
+        "Window o and tap k meet at position o * stride + k * dilation of the padded input. For a full "
+        "convolution, spread grad_output first: spread[..., ::stride] = grad_output, along each axis.",
+    ),
+    "misaligned": Mistake(
+        "All terms are shifted: the zeros around an operand, or the crop of the result, have a wrong width.",
+        "Pad the input by padding, and crop its gradient with [padding : padding + size]. For a full "
+        "convolution, put dilation * (kernel - 1) zeros on each side of grad_output, and crop likewise.",
+    ),
+    "result-size": Mistake(
+        "The result is allocated or cropped with a wrong size.",
+        "Take its shape from the operand that it belongs to, and crop with [padding : padding + size].",
+    ),
+    "terms-skipped": Mistake(
+        "A loop or a slice stops short, so that some windows, taps or channels are never visited.",
+        "Take each loop's bound from the array that it indexes: the windows from the output's shape, and the "
+        "taps and the channels from the weight's.",
+    ),
+    "edge-overrun": Mistake(
+        "A position outside the plane isn't zero: it wraps around, is clamped, or runs into the next row.",
+        "Pad with zeros first, or skip a term unless 0 <= position < size.",
+    ),
+    "wrong-channel": Mistake(
+        "A channel or a sample is indexed by the wrong variable, or a sum runs over an axis that must stay.",
+        "Each term joins input[n, c], weight[m, c] and output[n, m]. Sum over just the index that the "
+        "result lacks.",
+    ),
+    "position-for-index": Mistake(
+        "A loop steps through the input by the stride, and indexes the windows by that position too.",
+        "Loop over the windows, o, and take o * stride as the position in the input.",
+    ),
+    "setting-mishandled": Mistake(
+        "It takes a setting, but runs only at that setting's default, or only away from it.",
+        "Window o and tap k meet at position o * stride + k * dilation of the padded input. Size each array "
+        "that is indexed so by the padded input, and take the count of windows from the output. "
+        "Padding by 0 needs no branch of its own.",
+    ),
+    "same-padding-assumed": Mistake(
+        "It is written for a padding that keeps the size, and uses the input's size for the output's.",
+        "Count the windows by (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1, and use the "
+        "padding that was given.",
+    ),
+    "equal-channels-assumed": Mistake(
+        "The count of input channels is used for that of the output channels, or the reverse.",
+        "Take each loop's bound, and each size, from the array that it indexes.",
+    ),
+    "odd-kernel-assumed": Mistake(
+        "The kernel is taken to have a middle tap, with kernel // 2 taps on either side.",
+        "Count the taps from 0 to kernel - 1: a window has kernel - 1 more cells than its first, "
+        "not 2 * (kernel // 2).",
+    ),
+    "exact-fit-assumed": Mistake(
+        "The last window is taken to end at the last cell, but a stride may leave rows and columns over.",
+        "They number (size + 2 * padding - dilation * (kernel - 1) - 1) % stride per axis. Add as many zeros "
+        "behind a spread grad_output, and take a result's size from its operand, never from the windows.",
+    ),
+    "narrow-padding-assumed": Mistake(
+        "A width such as kernel - 1 - padding is negative once the padding is as wide as the kernel.",
+        "Put dilation * (kernel - 1) zeros on each side of grad_output, and crop the result with "
+        "[padding : padding + size].",
+    ),
+    "size-one-mishandled": Mistake(
+        "It goes wrong when a size is 1, as a squeeze does, or a slice such as [:-(kernel - 1)].",
+        "Remove the squeeze, and slice with [start : start + size].",
+    ),
+    "bias-mishandled": Mistake(
+        "It takes a bias or none, but runs only one way.",
+        "Test `bias is not None`, never a tensor's truth, around each use of the bias and of its gradient.",
+    ),
+    "activation-derivative": Mistake(
+        "forward ends in a ReLU or the like, and backward doesn't apply that function's slope.",
+        "First multiply grad_output by the slope at each cell of the output: output > 0 for a ReLU.",
+    ),
+    "not-zeroed": Mistake(
+        "The sum doesn't start from zero.",
+        "Start from zeros_like, not from a copy, ones_like or a padded operand.",
+        reduction.NOT_ZEROED,
+    ),
+    "size-factor": Mistake(
+        "It is off by one of the sizes: a mean stands for a sum, or a term is added in one loop too many.",
+        "Add each term once, and divide by nothing.",
+        reduction.SIZE_FACTOR,
     ),
     "constant-factor": Mistake(
         "It is right up to a constant or a sign.",

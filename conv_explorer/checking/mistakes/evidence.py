@@ -41,36 +41,49 @@ class Observation:
         self.sum = sum_of(trial.case, trial.operands, result)
         if self.got is not None:
             self.sum = self.sum._replace(seen=self.got.shape)
-        if trial.outcome.rate and (gradient := trial.outcome.results.get("grad_weight")) is not None:
-            is_step = np.shape(gradient) == trial.case.weight_size
-            self.sum = self.sum._replace(step=trial.outcome.rate * np.asarray(gradient) if is_step else None)
+        self.sum = self.sum._replace(step=trial.outcome.step)
         self._known: dict[Hypothesis, bool] = {(): self.right}
 
     @property
     def complains_of_sizes(self) -> bool:
         return bool(_SIZE_COMPLAINT.search(self.error))
 
+    def testifies_to(self, model: Model) -> bool:
+        """NumPy words every misfit alike, so its errors can agree with a model but don't name it."""
+        return not self.error or self.error.startswith("RuntimeError") or self.gives_away([model])
+
     def is_explained_by(self, hypothesis: Hypothesis) -> bool:
         """Whether an implementation with just these mistakes gives these numbers, or this error."""
         if hypothesis not in self._known:
-            if self.error:
+            if self.error and (slices := self._empty_slices(hypothesis)):
+                self._known[hypothesis] = self.gives_away(slices)
+            elif self.error:
                 self._known[hypothesis] = self.gives_away(hypothesis) or self._raises_for(hypothesis)
             else:
-                self._known[hypothesis] = self._reproduces(hypothesis, _prediction(hypothesis, self.sum))
+                self._known[hypothesis] = self._reproduces(hypothesis, prediction(hypothesis, self.sum))
         return self._known[hypothesis]
 
+    def has_shape_of(self, hypothesis: Hypothesis) -> bool:
+        predicted = prediction(hypothesis, self.sum)
+        return self.got is not None and predicted is not None and predicted.shape == self.got.shape
+
     def gives_away(self, models: Sequence[Model]) -> bool:
-        return any(model.complaint and re.search(model.complaint, self.error) for model in models)
+        telling = [model for model in models if model.stage != "shape"] + self._empty_slices(models)
+        return any(model.complaint and re.search(model.complaint, self.error) for model in telling)
+
+    def _empty_slices(self, models: Sequence[Model]) -> list[Model]:
+        """Those that leave one in this case. Any error that follows from it speaks of a size of 0."""
+        return [m for m in models if m.stage == "shape" and m.complaint and not fits((m,), self.sum)]
 
     def is_changed_by(self, model: Model) -> bool:
         """Whether this mistake alone would show in this case, which has numbers."""
-        predicted = _prediction((model,), self.sum)
+        predicted = prediction((model,), self.sum)
         self._known[(model,)] = self._reproduces((model,), predicted)
         return _differ(predicted, self._unchanged)
 
     def factors(self, hypothesis: Hypothesis) -> Iterator[float]:
         """The constants by which the prediction could be multiplied to give these numbers."""
-        for got, predicted in self._readings(hypothesis, _prediction(hypothesis, self.sum)):
+        for got, predicted in self._readings(hypothesis, prediction(hypothesis, self.sum)):
             if norm := np.vdot(predicted, predicted):
                 factor = float(np.vdot(predicted, got) / norm)
                 if 0 < abs(factor) < np.inf and self._matches(got, factor * predicted):
@@ -78,14 +91,14 @@ class Observation:
 
     @cached_property
     def _unchanged(self) -> np.ndarray | None:
-        return _prediction((), self.sum)
+        return prediction((), self.sum)
 
     def _raises_for(self, hypothesis: Hypothesis) -> bool:
         if not self.complains_of_sizes:
             return False
         topic = next((topic for topic, pattern in _TOPICS.items() if pattern.search(self.error)), "")
         if topic == "channels":  # which nothing can get past, whatever the planes are
-            predicted = _prediction(hypothesis, self.sum)
+            predicted = prediction(hypothesis, self.sum)
             if predicted is not None and predicted.shape[:2] != self.sum.shape[:2]:
                 return True
         cause = misfit(hypothesis, self.sum)
@@ -141,10 +154,10 @@ def fits(hypothesis: Hypothesis, s: Summation) -> bool:
 
 def changes(hypothesis: Hypothesis, model: Model, s: Summation) -> bool:
     """Whether `model` makes a difference to what `hypothesis` predicts."""
-    return _differ(_prediction(hypothesis, s), _prediction([m for m in hypothesis if m is not model], s))
+    return _differ(prediction(hypothesis, s), prediction([m for m in hypothesis if m is not model], s))
 
 
-def _prediction(models: Sequence[Model], s: Summation) -> np.ndarray | None:
+def prediction(models: Sequence[Model], s: Summation) -> np.ndarray | None:
     try:
         return predict(models, s)
     except Misfit:

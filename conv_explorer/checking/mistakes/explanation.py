@@ -101,7 +101,9 @@ def established(explanations: dict[str, Explanation]) -> dict[str, Explanation]:
 
     def borne_out(lead: Explanation) -> Hypothesis:
         return tuple(
-            m for m in lead.hypothesis if sum(counts(seen, lead) for seen in lead.support(m)) >= SEVERAL
+            m
+            for m in lead.hypothesis
+            if sum(counts(seen, lead) and seen.testifies_to(m) for seen in lead.support(m)) >= SEVERAL
         )
 
     return {result: replace(lead, hypothesis=borne_out(lead)) for result, lead in explanations.items()}
@@ -146,6 +148,15 @@ def _of_values(observations: list[Observation], earlier: dict[str, Explanation])
         for family in _last_resorts(model, observations):
             if _holds(lead := Explanation(observations, (model,), family=family)):
                 return lead
+    # A lost axis or an empty slice speaks for itself, whatever is wrong with the numbers of other cases.
+    for model in (model for model in models if model.stage == "shape"):
+        shapes = [seen for seen in observations if seen.got is not None]
+        if model.complaint:  # the other cases may have a wrong shape for another reason
+            shapes = [seen for seen in shapes if seen.is_changed_by(model)]
+        if all(seen.has_shape_of((model,)) for seen in shapes) and not all(
+            s.has_shape_of(()) for s in shapes
+        ):
+            return Explanation(observations, (model,))
     return Explanation(observations)
 
 
@@ -221,6 +232,11 @@ def _extensions(lead: Explanation, explanations: dict[str, Explanation]) -> Iter
         # Code that raises in every case fits some set of wrong settings, whatever its fault is.
         needs_words = len(lead.errors) == len(lead.observations)
         if needs_words and not any(seen.gives_away([model]) for seen in lead.errors):
+            continue
+        stopped = [seen for seen in lead.errors if model.stage == "shape" and not fits((model,), seen.sum)]
+        if 2 * sum(seen.gives_away([model]) for seen in stopped) < len(stopped) and model.complaint:
+            continue  # an array that is merely too small is empty now and then
+        if stopped and any(s.error.startswith("Assertion") for s in lead.errors if s not in stopped):
             continue
         if model.alone:  # its error is proof enough, whatever the numbers are
             if is_own and any(seen.gives_away(trying) for seen in lead.errors):

@@ -53,6 +53,9 @@ class Summation(NamedTuple):
     survivor: tuple[int | None, int | None] = (None, None)  # along the other axes, and along the last
     scrambled: bool = False  # the windows are reshaped into a matrix with their taps still last
     step: Any = None  # by which a layer's backward changes its weight
+    own: Any = None  # the operand whose gradient this is
+    input_size: Shape = ()
+    weight_size: Shape = ()
 
     @property
     def rank(self) -> int:
@@ -79,7 +82,9 @@ def sum_of(case: SeededCase, operands: Operands, result: str) -> Summation:
     )
     settings = (case.stride, before, after, case.dilation, extra, case.groups, case.output_padding)
     border = None if case.padding_mode == "zeros" else case.conv
-    return Summation(primitive, sides["x"], sides["w"], sides["y"], shape, *settings, border, seen=shape)
+    known: dict[str, Any] = {"input_size": case.input_size, "weight_size": case.weight_size}
+    known |= {"seen": shape, "own": operands.get(result[5:])}
+    return Summation(primitive, sides["x"], sides["w"], sides["y"], shape, *settings, border, **known)
 
 
 def but_channels(array: np.ndarray) -> tuple[int, ...]:

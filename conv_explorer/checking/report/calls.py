@@ -131,6 +131,7 @@ def manual_call(candidate: Candidate, trial: Trial, names: Mapping[str, str], re
         lines += [
             "output, cache = output[0], output[1] if len(output) == 2 else output[1:]"
         ] * outcome.returns_cache
+        lines += [f"output = {outcome.sources['output']}"] if "output" in outcome.sources else []
     if result == "output" and not outcome.mutated:
         return [*lines, "got = output"]
     source = outcome.sources.get(result)

@@ -38,6 +38,8 @@ class Summary:
     ran: int
     wrong: int = 0
     unexplained: int = 0  # of those that are wrong, by the mistakes that were named
+    open: list[Trial] = field(default_factory=list)  # the unexplained ones
+    is_inferred: bool = False  # experiments have named a mistake in those
     hidden: int = 0  # further cases, in which backward raised on account of another gradient
     follows_output: bool = False  # it is the true gradient of a wrong output
     trigger: Trigger = field(default_factory=Trigger)
@@ -91,7 +93,12 @@ class Findings:
         return reached and (result in self.blamed or not self.blamed.intersection(seen.sharers[result]))
 
     def add_mistake(self, finding: Finding) -> None:
-        self.mistakes = sorted([*self.mistakes, finding], key=lambda found: list(MISTAKES).index(found.name))
+        """One that has been found in another result too gets the new details."""
+        found = {known.name: known for known in self.mistakes}
+        known = found.get(finding.name, finding)
+        new = {result: text for result, text in finding.details.items() if result not in known.details}
+        found[finding.name] = known._replace(details=known.details | new)
+        self.mistakes = [found[name] for name in MISTAKES if name in found]
 
     def summarise(self, trials: Sequence[Trial], explanations: dict[str, Explanation]) -> None:
         self.cases = sum(trial.supported for trial in trials)
@@ -132,7 +139,7 @@ def _summary(result: str, trials: list[Trial], explanations: dict[str, Explanati
         return replace(summary, follows_output=True)
     explained |= following
     unexplained = [trial for trial in failing if id(trial) not in explained]
-    summary.unexplained = len(unexplained)
+    summary.unexplained, summary.open = len(unexplained), unexplained
     summary.example = min(unexplained or failing, key=lambda trial: _obscurity(trial, result))
     if numbers := [trial for trial in unexplained or failing if trial.verdicts[result] == "values"]:
         summary.location = location(numbers, result)
@@ -165,14 +172,15 @@ def _named(explanations: dict[str, Explanation]) -> list[Finding]:
     alternatives: dict[str, dict[str, None]] = {}
     for result, explanation in explanations.items():
         names = {name_of(model) for model in explanation.hypothesis}
-        rivals = [name_of(model) for rival in explanation.rivals for model in rival]
+        rivals = [[*map(name_of, rival)] for rival in explanation.rivals]
         for model in explanation.hypothesis:
             name = name_of(model)
             details.setdefault(name, {}).setdefault(result, []).append(model.detail)
             support.setdefault(name, {}).update(
                 {id(s.trial): not s.error for s in explanation.support(model)}
             )
-            alternatives.setdefault(name, {}).update({other: None for other in rivals if other not in names})
+            others = (other for rival in rivals if name not in rival for other in rival if other not in names)
+            alternatives.setdefault(name, {}).update(dict.fromkeys(others))
     findings = []
     for name, per_result in details.items():
         numbers, errors = sum(support[name].values()), sum(not gave for gave in support[name].values())

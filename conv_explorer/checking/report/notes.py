@@ -64,6 +64,10 @@ def _limits(candidate: Candidate) -> list[str]:
             notes += ["It has no bias."] * (name not in candidate.stated)
         elif name not in candidate.stated:
             notes.append(f"It has {name}={compact(value)!r} built in.")
+    if convention.rectified:
+        notes.append(
+            "It ends in a ReLU or the like, so its operands were positive, and its slope was tested apart."
+        )
     if convention.same and "stride" in candidate.takes and SAME[convention.same](3, 3, 2) is None:
         notes.append('Its "same" is untested at strides above 1.')
     if convention.same and convention.same != "as in torch":

@@ -105,7 +105,7 @@ def _mistake(tone: str, finding: Finding, findings: Findings) -> Callout:
 def _unexplained(findings: Findings) -> list[Callout]:
     found, told = [], set()
     for result, summary in findings.summaries.items():
-        if not (summary.unexplained and summary.example) or result in told:
+        if not (summary.unexplained and summary.example) or summary.is_inferred or result in told:
             continue
         others = [] if summary.location else summary.example.shares_error(result)
         told.update(others)

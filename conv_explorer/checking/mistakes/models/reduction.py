@@ -1,5 +1,6 @@
 """Mistakes in what is summed."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -189,6 +190,40 @@ UPDATED_TOO_EARLY = [
         "result",
         ["grad_input"],
     )
+]
+
+
+NOT_ZEROED = [
+    Model(
+        "It starts from the operand itself",
+        lambda s, inner: inner(s) + s.own,
+        "result",
+        GRADIENTS,
+        vague=True,
+    ),
+    Model("It starts from ones", lambda s, inner: inner(s) + 1, "result", GRADIENTS, vague=True),
+]
+
+_SIZES: dict[str, Callable[[Summation], int]] = {
+    "the weight's first size": lambda s: s.weight_size[0],
+    "the weight's second size": lambda s: s.weight_size[1],
+    "the count of taps": lambda s: math.prod(s.weight_size[2:]),
+    "the count of windows": lambda s: math.prod((s.shape if s.y is None else s.y.shape)[2:]),
+    "the cells of the input's plane": lambda s: math.prod(s.input_size[2:]),
+    "the batch size": lambda s: len(s.x if s.y is None else s.y),
+}
+SIZE_FACTOR = [
+    Model(
+        f"It is {how} by {size}",
+        partial(lambda count, power, s, inner: inner(s) * count(s) ** power, count, power),
+        "result",
+        GRADIENTS,
+        part=size,
+        vague=True,
+    )
+    for size, count in _SIZES.items()
+    for how, power in {"multiplied": 1.0, "divided": -1.0}.items()
+    if (how, size) != ("divided", "the batch size")  # which is batch-reduction
 ]
 
 

@@ -29,8 +29,8 @@ def _cropped(only_if_padded: bool, s: Summation, inner: Compute) -> np.ndarray:
     return inner(s)[:, :, *(slice(None if cells else 0) for cells in s.after)]
 
 
-# How NumPy and torch print the shape of an empty slice.
-_EMPTY = r"(?i)shape.*[(\[]([\d, ]*[, ])?0[,)\]]|size of (the )?tensor.*\(0\)|of size 0|size of 0"
+# How NumPy and torch print the shape of an empty slice. An assertion of a shape may say nothing.
+_EMPTY = r"(?i)shape.*[(\[]([\d, ]*[, ])?0[,)\]]|size of (the )?tensor.*\(0\)|of size 0|size of 0|^Assertion"
 EMPTY_CROP = [
     Model(detail, partial(_cropped, only_if_padded), "shape", complaint=_EMPTY)
     for only_if_padded, detail in {

@@ -1,0 +1,1 @@
+"""Naming what no model predicts, from experiments on the candidate."""
