@@ -70,8 +70,9 @@ class Planar(Scheme):
 
     def cost(self, slab: Slab) -> Cost:
         p, tile, terms = self.problem, self.cols.tile, self.problem.c * self.problem.taps
-        filters, loads = slab.groups * slab.channels, self.vectors * (1 if p.cols.kernel == 1 else 1.5)
-        if p.correlating:  # every other load from x crosses a line
+        crossing = (p.cols.kernel > 1) * self.machine.vector_bytes / LINE  # loads that span two lines
+        filters, loads = slab.groups * slab.channels, self.vectors * (1 + crossing)
+        if p.correlating:
             tiles = self.filter_tiles(slab.channels)
             per_group = (
                 sum(n * (terms * max(1.1 * count, loads + count / 6) + 8 * count) for _, n, count in tiles)

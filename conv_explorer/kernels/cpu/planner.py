@@ -67,13 +67,15 @@ def _best(scheme: Scheme, threads: int) -> Choice | None:
         if option and (not best or option.cycles < best.cycles):
             best = option
         elif (
-            option and _slabs(scheme.problem, slab) >= threads and cost.weight_bytes <= scheme.machine.l2 // 4
+            option
+            and slab_count(scheme.problem, slab) >= threads
+            and cost.weight_bytes <= scheme.machine.l2 // 4
         ):
             break
     return best
 
 
-def _slabs(p: Problem, slab: Slab) -> int:
+def slab_count(p: Problem, slab: Slab) -> int:
     return ceil_div(p.groups, slab.groups) * ceil_div(p.vector_channels, slab.channels)
 
 
@@ -106,7 +108,7 @@ def _divisions(scheme: Scheme, slab: Slab, cost: Cost, threads: int) -> list[Cho
         return []
     threads = max(min(threads, room // max(one_site, cost.weight_bytes)), 1)
     sites = p.batch * prod([w.all_sites for w in walks])
-    slabs = _slabs(p, slab)
+    slabs = slab_count(p, slab)
     block = _block_sites(scheme, cost, sites, threads)
 
     # What patches share is loaded for each of them. Scatter stores it for each as well.

@@ -12,7 +12,7 @@ from .machine import LINE
 from .native import driver, movers, records
 from .native.prefetch import LONGEST_RANGE, QUEUE_HEADER
 from .native.records import BIAS, FIRST, OUT, SECOND
-from .planner import MEMORY, Choice, tile
+from .planner import MEMORY, Choice, slab_count, tile
 from .problem import Paired, Problem
 from .scheme import PARTIAL_SUM, Scheme, Slab, Tiling
 from .tables import Scratch, Tables, round_up
@@ -27,6 +27,10 @@ class Program:
     def __init__(self, choices: list[Choice]) -> None:
         self.choices, self.entry, self.tables = choices, driver.entry(), Tables()
         self.address, self.workers, self.scratch_size = _assemble(choices[0], self.tables)
+        best = choices[0]
+        self.job_cycles = best.cycles / ceil_div(
+            slab_count(best.scheme.problem, best.slab) * best.splits, best.workers
+        )
 
     @cached_property
     def final(self) -> "Program":

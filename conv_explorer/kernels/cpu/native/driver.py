@@ -297,9 +297,9 @@ def take_jobs(frame: int) -> None:
 
 
 def work(frame: int) -> None:
-    """With a partner, every other thread starts there, and goes on to the other call when done."""
+    """With a partner, a thread starts on one of the two calls, and goes on to the other when done."""
     partner = record(Frame, frame, 0).partner
-    if partner and add_atomically(frame, STARTED, 1) % 2:
+    if partner and add_atomically(frame, STARTED, record(Frame, frame, 0).alternating) % 2:
         frame, partner = partner, frame
     take_jobs(frame)
     if partner:

@@ -230,6 +230,7 @@ class Frame(NamedTuple):
     jobs_done: int
     poisoned: int  # whether a scheme that smears met a NaN or an Inf, or an operand is too faint for pairs
     threads_started: int
+    alternating: int  # whether every other thread starts on the partner
     partner: int  # the Frame of a call that runs beside this one, or 0
     program: int
     scratch: int
