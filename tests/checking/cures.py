@@ -86,8 +86,8 @@ def Candidate(input, weight_size, grad_output, stride, padding, dilation, groups
 
 TRANSPOSED_WEIGHT = """
 def Candidate(x, size, g, stride, padding, output_padding, groups, dilation):
-    settings = stride, padding, output_padding, groups, dilation
-    return «call:ce.grad.conv_transpose2d_weight(x, size, g, *settings)»
+    settings = dict(output_padding=output_padding, groups=groups, dilation=dilation)
+    return «call:ce.grad.conv_transpose2d_weight(x, size, g, stride, padding, **settings)»
 """
 
 FUNCTION = """
