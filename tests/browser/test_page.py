@@ -201,6 +201,29 @@ def test_a_wrong_kernel_shows_a_mismatch(opened, monkeypatch):
         assert places[0] == places[1]
 
 
+def test_a_phone_shows_the_whole_verdict_and_says_what_the_crosses_mean(opened, monkeypatch):
+    right = Host.apply
+    monkeypatch.setattr(Host, "apply", lambda *arguments: right(*arguments)[..., ::-1])
+    explorer = opened(example())
+    explorer.area.set_viewport_size({"width": 290, "height": 900})
+    expect(explorer.root.locator('[data-panel="grad_weight"]')).to_contain_text("✗ Numba kernel is wrong")
+    verdict = explorer.root.locator(".ce-verdict")
+    assert verdict.evaluate("node => getComputedStyle(node, '::after').content") == '"✗ mismatch"'
+    assert verdict.bounding_box()["width"] < 100
+
+
+def test_terms_have_colours_only_while_the_grids_show_their_pairs(opened):
+    explorer = opened(example())
+    chips = explorer.root.locator(".ce-term")
+    colours = "chips => new Set(chips.map(chip => getComputedStyle(chip).backgroundColor)).size"
+    explorer.cell("input", (0, 0, 1, 1)).hover()
+    assert chips.evaluate_all(colours) == 1
+    explorer.cell("grad_weight", (0, 0, 0, 0)).click()
+    assert chips.evaluate_all(colours) == 9
+    explorer.area.mouse.move(0, 0)
+    assert "move the pin" in explorer.text("status")
+
+
 def test_nan_and_inf_are_drawn_as_what_they_are(opened):
     x = np.array([[[[np.nan, np.inf, -np.inf, 1]]]])
     explorer = opened(ce.explain(x, np.ones((1, 1, 1, 1)), backend="reference"), "output")

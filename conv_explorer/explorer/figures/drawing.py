@@ -240,7 +240,8 @@ class Drawing:
             self._words(f"{name} has {len(trail):,} term{'' if len(trail) == 1 else 's'}", weight="bold")
         ]
         if len(trail) <= MOST_LISTED:
-            blocks.append(inspector.chips(trail, moment.term, self.width, coloured=self.view != "stamp"))
+            is_paired = self.view != "stamp" and not moment.probe
+            blocks.append(inspector.chips(trail, moment.term, self.width, coloured=is_paired))
         elif panel is sheet.result:
             terms = (case.counting() if panel.shaded else case).sum(self.result, cell)
             blocks.append(

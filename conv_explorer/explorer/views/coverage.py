@@ -41,10 +41,10 @@ def _finding(case: Case, result: str, per_axis: list[np.ndarray], plane: np.ndar
     ]
     dips = [dip for dip in map(_dips, uneven) if len(dip)]
     if any(dip.min() == 0 for dip in dips):
-        text += " Stride and dilation leave gaps between the cells that the taps reach."
+        text += " Stride and dilation leave gaps between the cells that the kernel reaches."
     elif dips:
         pattern = "a checkerboard" if len(dips) > 1 else "stripes" if case.rank > 1 else "a ripple"
-        text += f" The taps don't fall evenly between the steps of the stride, which leaves {pattern}."
+        text += f" The windows overlap unevenly, which leaves {pattern}."
     elif any(len(set(counts[counts > 0])) > 1 for counts in uneven):
         text += " Those where windows overlap get more."
     else:

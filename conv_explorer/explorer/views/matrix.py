@@ -35,10 +35,11 @@ def sheet(case: Case, result: str) -> Sheet:
     left = Matrix(titles["y"], "y", y.reshape(len(y), -1).T, (y_plane[-1], 0))
     top = Matrix(titles["x"], "x", x.reshape(len(x), -1), (0, x_plane[-1]))
     middle = Matrix(titles["w"], "w", _matrix(case, names["w"]), (y_plane[-1], x_plane[-1]), filler)
-    caption = CAPTIONS[side].format(**names)
+    unbroken = titles[side].replace(" ", "\N{NO-BREAK SPACE}")
+    caption = CAPTIONS[side].format(**names).replace(titles[side], unbroken)
     if is_transposed(case.op):
         caption += (
-            f" (The matrix, x and y are those of conv{case.rank}d, which this operator runs backwards.)"
+            f" (The matrix and vectors are those of conv{case.rank}d, which this operator runs backwards.)"
         )
     caption += " Each sample has its own x and y." if len(x) > 1 else ""
     caption += " x includes the padding, whose cells are copies." if is_padded else ""

@@ -159,16 +159,21 @@ export class Grid {
 
   /** The words for the patterns that cells in view have. */
   legend() {
-    const { filler, tensor } = this.panel;
+    const { filler, tensor, place, scene } = this.panel;
     const words = {
       ghost: filler?.split(":")[0],
       dead: tensor.endsWith("output") ? "in no term" : "no gradient",
       added: "output_padding",
       edited: "edited",
+      wrong: `${scene.source} is wrong`,
     };
+    // A product's fillers may hold numbers, which an empty swatch would not stand for.
+    const isFaint = place && this.cells.some((cell) => cell.matches(".ce-ghost") && cell.textContent);
+    /** @type {Record<string, string>} */
+    const signs = { wrong: "✗ ", ghost: isFaint ? "faint: " : undefined };
     return Object.entries(words)
       .filter(([kind]) => this.cells.some((cell) => cell.matches(`.ce-${kind}${kind === "dead" ? ":not(.ce-added)" : ""}`)))
-      .map(([kind, text]) => el("span", {}, el("i", { class: `ce-swatch ce-${kind}` }), text));
+      .map(([kind, text]) => el("span", {}, signs[kind] ?? el("i", { class: `ce-swatch ce-${kind}` }), text));
   }
 
   /** The fields that open another sample, channel or depth. */

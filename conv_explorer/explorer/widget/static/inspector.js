@@ -9,6 +9,8 @@ const MOST_CHIPS = 36,
   MOST_SUBTOTALS = 8,
   MOST_UNCHARTED = 120;
 const BLOCK_NOUNS = { n: "sample", m: "channel", c: "channel" };
+/** What a narrow explorer says for each kind of verdict. @type {Record<string, string>} */
+const BRIEF = { match: "✓ match", mismatch: "✗ mismatch", unjudged: "not judged", waiting: "adding up…", undecided: "undecided" };
 
 export class Inspector {
   comparison = el("div", { class: "ce-comparison" });
@@ -34,9 +36,9 @@ export class Inspector {
   }
 
   /** `digest` is undefined while Python is still adding up a large sum.
-   * @param {Scene} scene @param {{name: string, isPinned: boolean, compared: Compared}} _
+   * @param {Scene} scene @param {{name: string, isPinned: boolean, isProbing: boolean, compared: Compared}} _
    * @param {Sum} sum @param {Digest} digest @param {number} term */
-  show(scene, { name, isPinned, compared }, sum, digest, term) {
+  show(scene, { name, isPinned, isProbing, compared }, sum, digest, term) {
     const pinned =
       isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
     const title = el("span", { class: "ce-subject" }, scene.view === "coverage" && "terms of ", el("b", {}, name), pinned);
@@ -44,7 +46,9 @@ export class Inspector {
     const isTerm = term !== null,
       running = isTerm && digest ? sum.running(digest, term) : undefined;
     this.stepper.show(term, sum.count, running === undefined ? "" : `, running sum ${numberText(running)}`);
-    this.showTerms(sum, term, digest, scene.view === "stamp" ? ` of ${name}` : "");
+    const filler = scene.view === "convolution" ? "an added zero" : "an empty cell";
+    this.showTerms(sum, term, digest, scene.view === "stamp" ? ` of ${name}` : "", filler);
+    this.terms.classList.toggle("ce-unpaired", isProbing);
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
     const noun = BLOCK_NOUNS[sum.link.summed],
@@ -69,8 +73,8 @@ export class Inspector {
   }
 
   /** The terms of the open block, or as many around the current one as can be read.
-   * @param {Sum} sum @param {number} term @param {Digest} digest @param {string} whose */
-  showTerms(sum, term, digest, whose) {
+   * @param {Sum} sum @param {number} term @param {Digest} digest @param {string} whose @param {string} filler */
+  showTerms(sum, term, digest, whose, filler) {
     const first = sum.open * sum.perBlock,
       end = first + sum.perBlock;
     const shown = sum.around(term, sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS);
@@ -108,7 +112,7 @@ export class Inspector {
         .map((part) => el("span", {}, part)),
       isWhole && sum.count > 0 && el("b", {}, `= ${numberText(digest?.total)}`),
       sum.fillers > 0 &&
-        el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with an empty cell)`),
+        el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with ${filler})`),
     );
     patch(this.factors, term !== null && sum.factors(term).map((factor) => factor.name).join(" × "));
   }
@@ -148,6 +152,6 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
     terms,
     isGiven && number(scene.view === "terms" ? "kernel" : "route", scene.source, value),
     number("autograd", scene.labels[1], expected),
-    el("span", { class: "ce-verdict", "data-verdict": verdict[0], title: verdict[1] }, verdict[1]),
+    el("span", { class: "ce-verdict", "data-verdict": verdict[0], "data-brief": BRIEF[verdict[0]], title: verdict[1] }, verdict[1]),
   ];
 }

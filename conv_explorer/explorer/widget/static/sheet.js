@@ -23,6 +23,7 @@ const STARTS_A_NUMBER = /^(Enter|[-+.\dni])$/i; // n for nan, i for inf
 const REST_MS = 400; // longer than a pointer takes to cross a cell on its way elsewhere
 const SMALLEST_CELL = 21; // pixels, as in grids.css
 const INVITATION = "Point at any cell to see where it comes from, or where it goes.";
+const WHILE_PINNED = "Click another cell to move the pin, or this one to let go.";
 /** @param {Spot} a @param {Spot} b */
 const isSame = (a, b) => a?.panel === b?.panel && String(a?.at) === String(b?.at);
 
@@ -146,7 +147,7 @@ export class Sheet {
     const isHeld = probe ? isSame(probe, this.kept.probe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     for (const grid of this.grids) grid.light(lights.get(grid.panel) ?? []);
-    if (!this.hovered && !probe) facts.push(INVITATION);
+    if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);
     else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another.");
     patch(this.status, facts.join(" "));
     stamps?.show(planes, probe?.panel === stamps.scaler && !probe.isEmpty ? probe.at : this.kept.stamp);
@@ -161,7 +162,7 @@ export class Sheet {
     const key = String([panel.number, lead, at]);
     if (scene.whole && key !== this.digested?.key) this.digested = { key, digest: this.sum.digest() };
     const digest = scene.whole ? this.digested.digest : this.app.digestOf(final.index(lead, at));
-    const about = { name: panel.name(lead, at), isPinned: this.isPinned, compared };
+    const about = { name: panel.name(lead, at), isPinned: this.isPinned, isProbing: Boolean(probe), compared };
     this.app.inspector.show(scene, about, this.sum, digest, this.term);
     this.app.code.show(this.sum, this.term);
     this.wires?.show(probe ? null : this.sum, this.term);
