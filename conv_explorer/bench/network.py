@@ -25,7 +25,8 @@ def run(seconds: float = 1.0, batch: int = 4, size: int = 224) -> dict[str, Any]
     images, labels, rows = torch.randn(batch, 3, size, size), torch.randint(1000, (batch,)), []
     for name, rules in {"intercept": None, "intercept with a rule": clipped_gradients()}.items():
         model = resnet18()
-        converted = convert(copy.deepcopy(model), rules=rules)
+        shared = {id(p): p for p in model.parameters()}  # or their places in memory would differ too
+        converted = convert(copy.deepcopy(model, shared), rules=rules)
         with intercept(model, rules=rules):
             times = turns([training_step(m, images, labels) for m in (model, converted)], 30 * seconds)
         rows.append(_timed(f"{name} beside convert: ResNet-18, batch {batch}, ms", *times))

@@ -56,7 +56,7 @@ def chart(rows: Sequence["Row"], findings: Sequence[Trouble]) -> Markup:
     curve = tag("svg", tag("path", d=line), viewBox=f"0 0 {len(rows)} 100", preserveAspectRatio="none")
     key = [
         tag("span", "▮ grad_output", class_="ce-key-bar"),
-        tag("span", "━ with what skips the layer", class_="ce-key-line"),
+        tag("span", "━ skip connections included", class_="ce-key-line"),
         tag("span", "● grad_weight", class_="ce-key-dot"),
         tag("span", "▮ frozen", class_="ce-key-frozen") if any(row.frozen for row in rows) else None,
         tag("span", "▨ NaN or Inf", class_="ce-key-alarm")
