@@ -4,7 +4,7 @@ from ...geometry import Geometry, Shape
 from .foresight import foreseeing
 from .machine import machine
 from .planner import Choice, choices
-from .problem import Call, describe
+from .problem import KernelCall, describe
 from .program import Program
 from .running import run_both, run_one
 from .sums import channel_sum
@@ -30,7 +30,7 @@ def program_for(
     if dtype == "float16" and not machine().converts_float16:
         return None
     all_shapes = (*shapes, geometry.result_shape(primitive, *shapes))
-    call = Call(primitive, dtype, all_shapes, strides, geometry, bias_stride, algorithm, threads)
+    call = KernelCall(primitive, dtype, all_shapes, strides, geometry, bias_stride, algorithm, threads)
     found = _ranked(call)
     if not any(choice.scheme.is_final for choice in found):
         return None
@@ -38,7 +38,7 @@ def program_for(
         return Program(found)
 
 
-def _ranked(call: Call) -> list[Choice]:
+def _ranked(call: KernelCall) -> list[Choice]:
     problems = [describe(call)]
     if call.dtype == "bfloat16" and machine().multiplies_pairs and call.algorithm != "direct":
         problems += filter(None, [problems[0].in_pairs(zip(call.shapes[:2], call.strides[:2], strict=True))])

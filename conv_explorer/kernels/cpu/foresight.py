@@ -16,7 +16,7 @@ from ...geometry.tables import PRIMITIVES
 from ..cache import on_compiling
 from .depthwise import FEWEST_PRODUCTS
 from .planner import Choice
-from .problem import Call
+from .problem import KernelCall
 from .program import Program
 
 SIZES = 48  # per layer
@@ -26,11 +26,11 @@ MOST_CELLS = 1 << 28  # beyond this, a step outlasts a compilation, and planning
 MOST_LAYERS = 1024
 
 # Each layer that was planned, and a call of it unless its sizes were foreseen already.
-_layers: dict[tuple[Any, ...], Call | None] = {}
+_layers: dict[tuple[Any, ...], KernelCall | None] = {}
 
 
 @contextmanager
-def foreseeing(call: Call, ranked: Callable[[Call], list[Choice]]) -> Iterator[None]:
+def foreseeing(call: KernelCall, ranked: Callable[[KernelCall], list[Choice]]) -> Iterator[None]:
     """Around the building of a call's program. `ranked` gives any call's choices."""
     compiled: list[None] = []
     announce, layer = on_compiling.get(), _layer(call)
@@ -50,7 +50,7 @@ def foreseeing(call: Call, ranked: Callable[[Call], list[Choice]]) -> Iterator[N
         _layers.setdefault(layer, call)
 
 
-def _layer(call: Call) -> tuple[Any, ...]:
+def _layer(call: KernelCall) -> tuple[Any, ...]:
     """What is left of a call without its sizes."""
     axes = tuple((a.kernel, a.stride, a.padding, a.dilation) for a in call.geometry.axes)
     channels = tuple(
@@ -59,7 +59,7 @@ def _layer(call: Call) -> tuple[Any, ...]:
     return call.primitive, call.dtype, call.geometry.groups, axes, channels, *call[-3:]
 
 
-def _other_sizes(call: Call) -> Iterator[Call]:
+def _other_sizes(call: KernelCall) -> Iterator[KernelCall]:
     rng, sides, rank = random.Random(0), PRIMITIVES[call.primitive], call.geometry.rank
     for _ in range(SIZES):
         batch, axes = rng.choice((1, 2, call.shapes[0][0], call.shapes[0][0])), []

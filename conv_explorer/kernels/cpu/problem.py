@@ -173,7 +173,7 @@ class Problem(NamedTuple):
         )._replace(swapped=not self.swapped)
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     primitive: str
     dtype: str
     shapes: tuple[Shape, ...]  # of the two operands and the result
@@ -193,7 +193,7 @@ class Call(NamedTuple):
         return prod(shape["y"]) * prod(shape["w"][1:])
 
 
-def describe(call: Call) -> Problem:
+def describe(call: KernelCall) -> Problem:
     primitive, dtype, shapes, strides, geometry, bias_stride, *_ = call
     sides = PRIMITIVES[primitive]
     shape = dict(zip(sides, shapes, strict=True))

@@ -5,7 +5,7 @@ more, what is lost is far below the rounding of their product. The first cell ne
 """
 
 from .memory import length, read_bits, record
-from .records import Step
+from .records import ScanLoop
 from .transfer import step
 
 MAGNITUDE, ENOUGH = 0x7FFF, (127 - 31) << 7  # as bits of a bfloat16
@@ -14,14 +14,14 @@ MAGNITUDE, ENOUGH = 0x7FFF, (127 - 31) << 7  # as bits of a bfloat16
 @step
 def is_faint(tensor: int, loops: int) -> bool:
     """Whether its largest magnitude is above 0 and below ENOUGH."""
-    row, rows, largest = record(Step, loops, 0), 1, 0
+    row, rows, largest = record(ScanLoop, loops, 0), 1, 0
     for axis in range(1, length(loops)):
-        rows *= record(Step, loops, axis).steps
+        rows *= record(ScanLoop, loops, axis).steps
     for index in range(rows):
         start, rest = tensor, index
         for axis in range(1, length(loops)):
-            rest, position = divmod(rest, record(Step, loops, axis).steps)
-            start += position * record(Step, loops, axis).stride
+            rest, position = divmod(rest, record(ScanLoop, loops, axis).steps)
+            start += position * record(ScanLoop, loops, axis).stride
         for i in range(row.steps):
             largest = max(largest, read_bits(start + i * row.stride) & MAGNITUDE)
         if largest >= ENOUGH:

@@ -1,6 +1,6 @@
 """The one routine that multiplies. Every algorithm spends its time here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
 from .records import BURST, CURSOR, END
@@ -53,7 +53,6 @@ def multiply(
     starts = [Register(a) for _ in range(rows)]
     # Only a small tile gains by unrolling. A tall one has its broadcasts moved to the front, and spills.
     unroll = 2 if rows * vectors <= 12 and vectors in (2, 4) else 1
-    a_step, fma = 0 if outer else v.bytes if lanewise else None, v.fma_pairs if paired else v.fma
     with v.loop(row_count, step=rows) as first:
         rows_left, entries = row_count - first, a_rows + first * 8
         with v.when(rows_left < rows):  # a ragged last tile repeats its last row, and stores it once
@@ -68,8 +67,7 @@ def multiply(
             with _terms(v, term_count, None if lanewise else queue, unroll) as k:
                 a_term, b_row = v.entry(a_terms, k) + at, b + at + v.entry(b_terms, k)
                 cells = [start.value + a_term for start in starts]
-                b_cells = [b_row + (floats if outer else v.bytes) * j for j in range(vectors)]
-                add_term(v, tile, cells, b_cells, a_step, fma)
+                add_term(v, tile, cells, b_row, lanewise, floats if outer else None, paired)
             last_lanes = None if lanewise or outer else floats - (vectors - 1) * v.lanes
             _store(v, tile, c + at, c_rows + first * 8, rows_left, adding, last_lanes)
 
@@ -91,14 +89,16 @@ def add_term(
     v: Vectors,
     tile: list[list[Register]],
     a_cells: list[Value],
-    b_cells: list[Value],
-    a_step: int | None,
-    fma: Callable[[Value, Value, Value], Value],
+    b_row: Value,
+    lanewise: bool,
+    planes: Value | None = None,  # the bytes between B's vectors, if each is of another plane
+    paired: bool = False,
 ) -> None:
-    factors = [v.load(cell) for cell in b_cells]
+    fma, load = v.fma_pairs if paired else v.fma, v.load if planes else v.broadcast
+    factors = [v.load(b_row + (planes or v.bytes) * j) for j in range(len(tile[0]))]
     for cell, sums in zip(a_cells, tile, strict=True):
         for j, total in enumerate(sums):
-            value = v.broadcast(cell) if a_step is None else v.load(cell + j * a_step)
+            value = v.load(cell + j * v.bytes) if lanewise else load(cell)
             total.value = fma(value, factors[j], total.value)
 
 

@@ -199,10 +199,10 @@ class Movers(NamedTuple):
 
 class Scan(NamedTuple):
     operand: int
-    loops: int  # table of Step, the innermost first
+    loops: int  # table of ScanLoop, the innermost first
 
 
-class Step(NamedTuple):
+class ScanLoop(NamedTuple):
     steps: int
     stride: int
 
