@@ -47,12 +47,18 @@ class Panel:
     filler: str = ""  # what a FILLER or a padding cell is; a legend shows the part before a colon
     frames: list[Border] | None = None  # the padding to draw around the plane
     folds: bool = False  # its padding holds no copies: what lands there is added to a cell inside
+    outside: np.ndarray | None = None  # of a rearranged panel: its cells that lie in a padding mode's padding
+    origin: tuple[int, ...] = ()  # of a panel with its padding written out: the index of its first cell
     notes: list[Note] = field(default_factory=list)
     marks: np.ndarray | None = None  # as in `Comparison`
     tiles: tuple[int, int] = (0, 0)  # of a matrix: a line is drawn after so many rows, and columns
     shaded: bool = False  # colour shows the value, even where numbers fit
     letters: tuple[str, ...] = ()  # of the leading axes and, unless it is rearranged, of the others
     place: str | None = None  # of a matrix in its product: one of `PLACES`
+
+    @property
+    def has_outside(self) -> bool:
+        return self.outside is not None and bool(self.outside.any())
 
 
 class Window(NamedTuple):
@@ -103,6 +109,11 @@ class Sheet(NamedTuple):
         return [panel for step in self.steps for panel in step.panels]
 
     @property
+    def oracle(self) -> str:
+        """Who computed `expected`."""
+        return "torch" if self.result.tensor == "output" else "torch autograd"
+
+    @property
     def verdict(self) -> str:
         if self.comparison is None:
             return f"nothing to compare: {self.remark}"
@@ -111,11 +122,11 @@ class Sheet(NamedTuple):
         marks = self.comparison.marks
         wrong, undecided = (int((marks == mark).sum()) for mark in (MISMATCH, UNDECIDED))
         if wrong:
-            text = f"{self.source} differs from torch autograd in {wrong:,} of {marks.size:,} cells"
+            text = f"{self.source} differs from {self.oracle} in {wrong:,} of {marks.size:,} cells"
         else:
             count = marks.size - undecided
             cells = "its one cell" if count == 1 else f"all {count:,} cells"
-            text = f"{self.source} equals torch autograd in {cells}"
+            text = f"{self.source} equals {self.oracle} in {cells}"
         if undecided:
             text += f"; {undecided:,} left out, where NaN or Inf meets a zero of padding"
         return f"{text}. {self.unjudged}" if self.unjudged else text
@@ -124,9 +135,9 @@ class Sheet(NamedTuple):
     def labels(self) -> tuple[str, str]:
         """Of the first and the last of the three numbers."""
         return (
-            ("listed terms", "autograd on ones")
+            ("listed terms", "torch on ones")
             if self.result.shaded
-            else ("sum of terms", "stock, by torch" if self.ruled else "torch autograd")
+            else ("sum of terms", "stock, by torch" if self.ruled else self.oracle)
         )
 
 

@@ -109,6 +109,22 @@ def test_a_large_product_shows_numbers_around_the_cell_in_hand_and_moves_by_its_
     assert explorer.root.evaluate(FAULTS) == []
 
 
+@pytest.mark.parametrize(("channels", "boxes"), [(4, 1), (32, 2)])
+def test_every_cut_axis_of_a_product_is_named_and_has_a_box(opened, channels, boxes):
+    explorer = opened(width=390, preset="groups", out_channels=channels, view="im2col", result="output")
+    note, miniatures = (explorer.root.locator(f".ce-{part}:visible") for part in ("locator", "miniature"))
+    expect(note).to_contain_text("3 of the 4 columns of")
+    expect(note).to_contain_text("of the 36 rows")
+    assert ("18 of the 32 rows" in note.inner_text()) == (boxes == 2)
+    expect(miniatures).to_have_count(boxes)
+    for miniature in miniatures.all():
+        box = miniature.bounding_box()
+        miniature.click(position={"x": box["width"] - 1, "y": box["height"] - 1})
+    last = ce.explore(preset="groups", out_channels=channels, backend="reference").story.value("output")
+    expect(explorer.root.locator('[data-place="middle"] .ce-cell').last).to_have_text(f"{last.ravel()[-1]:g}")
+    assert explorer.root.evaluate(FAULTS) == []
+
+
 def test_long_numbers_stay_inside_their_cells(opened):
     crowded = """root => [...root.querySelectorAll(".ce-numbers .ce-cell")].filter(cell => {
         const text = document.createRange();

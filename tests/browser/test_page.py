@@ -1,6 +1,7 @@
 """The exported page, opened from a file with no kernel and no network."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -355,3 +356,37 @@ def test_a_rounded_number_does_not_pass_for_an_exact_one(opened, value, cell, te
     explorer = opened(story, "output")
     expect(explorer.cell("weight", (0, 0, 0))).to_have_text(cell)
     assert explorer.text("terms").endswith(terms)
+
+
+@pytest.mark.parametrize("preset", ["plain", "reflect", "batch"])
+def test_the_framed_terms_add_up_to_the_framed_cells_of_the_stamp(opened, preset):
+    explorer = opened(example(preset=preset), "grad_input", (0, 0, 1, 1), view="stamp")
+    expect(explorer.cell("grad_output", (0, 0, 0, 0))).to_have_class(re.compile("ce-twin"))
+    for _ in range(4):
+        chips = explorer.root.locator(".ce-term.ce-current").evaluate_all(
+            "all => all.map(one => one.lastChild.textContent)"
+        )
+        cells = explorer.root.locator('[data-panel="this stamp"] .ce-pointed').all_text_contents()
+        products = [np.prod(np.float64(re.findall(r"-?\d+", chip))) for chip in chips]
+        assert sorted(products) == sorted(float(cell) for cell in cells if cell)
+        assert ("this stamp adds" in explorer.text("terms")) == bool(products)
+        explorer.root.get_by_title("Next stamp").click()
+
+
+def test_written_out_padding_is_marked_and_keeps_the_tensors_indices(opened):
+    story = example(preset="reflect", padding=(1, 2))
+    explorer = opened(story, view="convolution")
+    for result, title in (("grad_input", "the convolution"), ("output", "input, padded")):
+        explorer.open(result=result)
+        panel = explorer.root.locator(f'[data-panel="{title}"]').last
+        expect(panel.locator(".ce-cell.ce-ghost")).to_have_count(6 * 8 - 4 * 4)
+        expect(panel.locator(".ce-across span")).to_have_text([str(at) for at in range(-2, 6)])
+        expect(panel.locator(".ce-foot")).to_have_text("reflect padding")
+        panel.locator(".ce-cell").first.hover()
+        assert re.search(r"\[-1,-2\].* lies in the padding.*input\[0,0,1,2\]", explorer.text("status"))
+
+
+def test_the_terms_name_their_cell_while_another_is_pointed_at(opened):
+    explorer = opened(example(), "grad_input", (0, 0, 1, 2))
+    explorer.cell("weight", (0, 0, 0, 0)).hover()
+    assert explorer.text("terms").startswith("6 terms of grad_input[0,0,1,2]")

@@ -16,7 +16,7 @@ def test_the_rule_for_the_zeros_gives_the_number_beside_it(mode):
     caption = sheet_of(case, "convolution", "grad_input").steps[0].caption
     count, rule = ("1 zero", " − padding") if mode == "zeros" else ("2 zeros", "")
     assert f"{count} at the start" in caption
-    assert f"dilation·(kernel − 1){rule} zeros" in caption
+    assert f"at the start is dilation·(kernel − 1){rule}." in caption
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,11 @@ def test_a_receptive_field_names_its_layer_its_axes_and_its_pictures():
 def test_im2col_says_what_becomes_of_a_product_on_the_padding(mode, result, words):
     case = Example().changed(backend="reference", padding=1, padding_mode=mode).case({})
     assert any(words in panel.filler for panel in sheet_of(case, "im2col", result).panels if panel.place)
+
+
+def test_a_forward_result_is_not_credited_to_autograd():
+    case = Example().changed(backend="reference").case({})
+    for result, oracle in (("output", "torch"), ("grad_input", "torch autograd")):
+        sheet = sheet_of(case, "terms", result)
+        assert sheet.labels[1] == oracle
+        assert f"equals {oracle} in all" in sheet.verdict

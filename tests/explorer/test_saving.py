@@ -192,3 +192,24 @@ def test_a_bad_vary_is_named_and_writes_nothing(name, vary, error, message, tmp_
     with pytest.raises(error, match=message):
         ce.explore(backend="reference").save(tmp_path / name, vary=vary)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("view", ["convolution", "im2col", "matrix"])
+@pytest.mark.parametrize("result", ["output", "grad_input", "grad_weight"])
+def test_a_figure_marks_padding_that_is_written_out(view, result):
+    explorer = ce.explore(preset="reflect", view=view, result=result, backend="reference")
+    drawing = drawing_of(explorer)
+    assert "reflect padding" in words(drawing)
+    marked = [panel for panel in drawing.sheet.panels if panel.has_outside]
+    # A 4×4 input in a ring of 20. Along an axis, 10 of the windows' 12 cells lie inside.
+    assert {int(panel.outside.sum()) for panel in marked} == {12**2 - 10**2 if view == "im2col" else 20}
+
+
+def test_a_figure_frames_the_terms_that_its_stamp_adds():
+    explorer = ce.explore(preset="reflect", view="stamp", backend="reference")
+    axes = drawing_of(explorer, cell=[0, 0, 1, 1], step=1).figure().axes[0]
+    chips = [text.get_bbox_patch() for text in axes.texts if text.get_bbox_patch()]
+    terms = explorer.story.terms("grad_input", (0, 0, 1, 1))
+    expected = [term.factors[0].index == (0, 0, 0, 1) for term in terms]
+    assert [chip.get_edgecolor()[3] > 0 for chip in chips] == expected
+    assert sum(expected) == 2

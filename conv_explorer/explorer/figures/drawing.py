@@ -17,7 +17,7 @@ from . import inspector, layout
 from .layout import Placed
 from .panels import Plane
 from .picture import ALARM, SOFT, UNPAIRED, Picture, write
-from .trail import Spot, Trail, lead_of, stamp_at, stamp_count, stamped, through, twins
+from .trail import Spot, Trail, copies, lead_of, stamp_at, stamp_count, stamped, through, twins
 
 INCHES_PER_CELL = 0.36
 NARROWEST, LINE_HEIGHT = 25, 0.55  # in cells
@@ -170,6 +170,7 @@ class Drawing:
         single.lit = pile.lit = [
             (cells, np.arange(len(cells)) if is_paired else np.full(len(cells), UNPAIRED))
         ]
+        single.outlined = pile.outlined = copies(link.result, moment.subject.at)[:MOST_TRACED]
         index, count = (*lead_of(case, scaler, planes), *at), stamp_count(case, link, planes)
         caption = f"{self.sheet.steps[0].caption} Stamp {stamp + 1:,} of {count:,} is scaled by "
         caption += f"{text.cell_name(scaler.tensor, index)} = {text.number(scaler.values[index])}."
@@ -179,8 +180,11 @@ class Drawing:
         case, planes, spot = self.case, moment.planes, moment.probe or moment.subject
         for panel, plane in shown.items():
             plane.outlined += map(tuple, twins(case, spot, panel, planes)[:MOST_TRACED])
-        if self.view == "stamp" and moment.probe:
-            shown[moment.subject.panel].outlined.append(moment.subject.at)
+        if moment.stamp is not None:
+            for panel, at in {moment.subject, stamp_at(case, self.links[0], planes, moment.stamp)[1]} - {
+                spot
+            }:
+                shown[panel].outlined.append(at)
         for link in self.links:
             (self._light_reach if moment.probe else self._light_sum)(shown, moment, link)
         # What is lit in a rearranged copy lights up in the tensor that it was made from too, and in
@@ -235,15 +239,18 @@ class Drawing:
         index, running = (*lead_of(case, panel, moment.planes), *at), trail.running()
         flat = np.ravel_multi_index(index, panel.values.shape) if panel.ids is None else panel.ids[index]
         cell = tuple(map(int, np.unravel_index(flat, case.shape(self.result))))
-        name = (
-            text.cell_name(self.result, cell) if panel.ids is None else text.cell_name(f"({panel.title})", at)
-        )
+        name = text.cell_name(self.result, cell)
+        if panel.ids is not None:
+            name = text.cell_name(f"({panel.title})", tuple(np.add(at, panel.origin or 0).tolist()))
         heading = f"{name} has {len(trail):,} term{'' if len(trail) == 1 else 's'}"
         if len(trail) <= MOST_LISTED and inspector.is_rounded(*np.ravel(trail.factors()), *trail.added()):
             heading += ", shown rounded"
-        blocks = [self._words(heading, weight="bold")]
+        framed = []
+        if len(trail) <= MOST_LISTED and moment.stamp is not None:
+            framed = trail.terms_with(stamp_at(case, self.links[0], moment.planes, moment.stamp)[1])
+        blocks = [self._words(heading + " (framed: what this stamp adds)" * bool(framed), weight="bold")]
         if len(trail) <= MOST_LISTED:
-            blocks.append(inspector.chips(trail, moment.term, self.width, coloured=not moment.probe))
+            blocks.append(inspector.chips(trail, moment.term, framed, self.width, coloured=not moment.probe))
         elif panel is sheet.result:
             terms = (case.counting() if panel.shaded else case).sum(self.result, cell)
             blocks.append(

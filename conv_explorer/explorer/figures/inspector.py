@@ -31,7 +31,7 @@ def _equation(term: Term) -> str:
     return f"{_label(*factors)} {sign} {number(term.product, DIGITS)}"
 
 
-def chips(trail: Trail, term: int | None, width: float, *, coloured: bool) -> Placed:
+def chips(trail: Trail, term: int | None, framed: list[int], width: float, *, coloured: bool) -> Placed:
     """Every term. Those after `term` are grey, and all unless `coloured`."""
     labels = [*map(_label, *trail.factors()), *map(_label, trail.added())]
     if coloured:
@@ -51,7 +51,7 @@ def chips(trail: Trail, term: int | None, width: float, *, coloured: bool) -> Pl
                 box = {
                     "facecolor": face,
                     "boxstyle": "round,pad=0.25",
-                    "edgecolor": INK if at == term else "none",
+                    "edgecolor": INK if at in (term, *framed) else "none",
                 }
                 write(axes, x + widths[at] / 2, y - 0.3, labels[at], 9, family="monospace", bbox=box)
                 write(axes, x, y - 0.3, "+" if at else "", 9)

@@ -44,6 +44,8 @@ class Plane:
         self.values = picked(panel.values[lead], lines, 0).reshape(shape)
         ids = np.broadcast_to(0, held) if panel.ids is None else panel.ids[lead]
         self.is_empty = picked(ids, lines, FILLER).reshape(shape) == FILLER
+        outside = np.broadcast_to(False, held) if panel.outside is None else panel.outside[lead]
+        self.is_outside = picked(outside, lines, False).reshape(shape)
         marks = np.broadcast_to(0, held) if panel.marks is None else panel.marks[lead]
         self.is_wrong = picked(marks, lines, 0).reshape(shape) == MISMATCH
         self.lit: list[tuple[np.ndarray, np.ndarray]] = []
@@ -81,8 +83,9 @@ class Plane:
     def legend(self) -> list[str]:
         """What the patterns of its cells mean."""
         panel, kinds = self.panel, {note.kind for note in self.panel.notes}
-        has_ghosts = panel.filler and (self.is_empty.any() or self.values.size > math.prod(self.sizes))
-        look = "dashed" if not panel.place else "faint" if self.values[self.is_empty].any() else "blank"
+        is_ghost = self.is_empty | self.is_outside
+        has_ghosts = panel.filler and (is_ghost.any() or self.values.size > math.prod(self.sizes))
+        look = "dashed" if not panel.place else "faint" if self.values[is_ghost].any() else "blank"
         meanings = {
             f"{look}: {panel.filler.partition(':')[0]}": has_ghosts,
             "hatched: in no term": "dead" in kinds,
@@ -148,11 +151,10 @@ class Plane:
                 self._box(offset, fill=False, edgecolor=INK, linewidth=2.2, zorder=4)
         if len(self.sizes) == 3 and math.prod(self.sizes) > 1:
             letter = self.panel.letters[2] if len(self.panel.letters) > 2 else "plane"
+            first = self.panel.origin[0] if self.panel.origin else -self.before[0]
             for depth in self.depths:
                 middle = self.corner_of((depth, 0, 0))[0] + self.values.shape[2] * self.cell[0] / 2
-                write(
-                    axes, middle, y + self.height + 0.3, f"{letter}={depth - self.before[0]}", 7.5, color=SOFT
-                )
+                write(axes, middle, y + self.height + 0.3, f"{letter}={first + depth}", 7.5, color=SOFT)
 
     def _box(self, offset: Index, rows: int = 1, cols: int = 1, **style: Any) -> tuple[float, float]:
         corner = self.corner_of(offset)
@@ -167,7 +169,7 @@ class Plane:
             offset = (place[0] + depths[0], *place[1:])
             at = np.subtract(offset[3 - len(self.sizes) :], self.before)
             is_padding, terms = not ((at >= 0) & (at < self.sizes)).all(), lit.get(offset, [])
-            is_ghost = self.is_empty[offset] or is_padding
+            is_ghost = self.is_empty[offset] or self.is_outside[offset] or is_padding
             if panel.folds and is_padding and not lit and sources_of(panel, at[None]) in self.outlined:
                 terms = [UNPAIRED]  # it is added to the cell in hand
             kinds = {
@@ -243,7 +245,7 @@ class Plane:
                     linewidth=1.2,
                 )
         if self.panel.place is None:
-            self._draw_key(key + ("\nblack differs from autograd" if self.is_wrong.any() else ""))
+            self._draw_key(key + ("\nblack differs from torch" if self.is_wrong.any() else ""))
 
     def _draw_key(self, key: str) -> None:
         below = self.corner[1] + self.height + (0.6 if len(self.sizes) == 3 else 0.15)

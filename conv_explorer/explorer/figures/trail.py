@@ -32,6 +32,16 @@ def sources_of(panel: Panel, cells: np.ndarray) -> Index:
     return tuple(source_of(panel, axis, line) for axis, line in enumerate(cells.T))  # type: ignore[misc]
 
 
+def copies(panel: Panel, at: Index) -> list[Index]:
+    """A position, and those of the padding that stand for it."""
+    if not panel.frames:
+        return [at]
+    lines = [
+        np.flatnonzero(sources == p) - before for p, (before, sources) in zip(at, panel.frames, strict=True)
+    ]
+    return list(map(tuple, _multiplied(lines).tolist()))
+
+
 def twins(case: Case, spot: Spot, other: Panel, planes: Planes) -> np.ndarray:
     """Where the spot's cell of its tensor stands in another panel: a row for each place."""
     if other is spot.panel:
@@ -113,6 +123,11 @@ class Trail:
             ]
             found.append(panel.values[first, second, *sources_of(panel, cells)].astype(np.float64).ravel())
         return found
+
+    def terms_with(self, factor: Spot) -> list[int]:
+        """The terms of the planes in view that have this factor."""
+        cells = self.cells[self.operands.index(factor.panel)]
+        return (self.first + np.flatnonzero((cells == factor.at).all(1))).tolist()
 
     def added(self) -> list[float]:
         """The bias, if there is one."""

@@ -12,7 +12,7 @@ from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
 from ..terms import PADDING, names_of, roles_of
 from ..text import letters_of
-from .parts import ending, fold_words, ids_of, padded_ids, padding_reason, picked_ids, plain_panel, rearranged
+from .parts import ending, fold_words, ids_of, padded_ids, picked_ids, plain_panel, rearranged, written_out
 
 
 def sheet(case: Case, result: str) -> Sheet:
@@ -44,6 +44,7 @@ def _scatter(case: Case, result: str) -> list[Step]:
     swapped = swapped.reshape(-1, *swapped.shape[2:])
     values, axes = _convolve(case, y.values, swapped, (1,) * case.rank, case.settings["dilation"], groups)
     total = Panel("the convolution", values, "x", result, (padded_ids if is_folded else ids_of)(case, result))
+    total = written_out(case, total) if is_folded else total
 
     before = Step(
         spread, [plain_panel(case, names["y"], "y"), "→", y, "", plain_panel(case, "weight", "w"), "→", w]
@@ -84,8 +85,8 @@ def _spread_words(name: str, axes: Sequence[Axis], is_folded: bool) -> tuple[str
         parts = [f"{counted(n, noun)} at the {edge}" for edge, n in edges.items() if n.max() > 0]
         if parts:
             done[state] = f"{verb} {'it' if done else name} by {' and '.join(parts)}."
-    rule = " zeros" if is_folded else " − padding zeros"
-    why = [f"The start gets dilation·(kernel − 1){rule}."] * bool(start.max() > 0)
+    rule = "dilation·(kernel − 1)" + " − padding" * (not is_folded)
+    why = [f"The count at the start is {rule}."] * bool(start.max() > 0)
     return next(iter(done), "unchanged"), " ".join([*done.values(), *why, "Flip the kernel."])
 
 
@@ -109,9 +110,7 @@ def _padding(case: Case, name: str) -> tuple[list[Step], Panel]:
     plain = plain_panel(case, name, "x")
     if not np.any(case.conv.padding):
         return [], plain
-    padded = rearranged(
-        case, f"{name}, padded", name, "x", padded_ids(case, name), filler=padding_reason(case)
-    )
+    padded = written_out(case, rearranged(case, f"{name}, padded", name, "x", padded_ids(case, name)))
     return [Step(f"Write out the padding of {name}.", [plain, "→", padded])], padded
 
 
@@ -139,7 +138,7 @@ def _last_step(
 ) -> Step:
     if total.side != "x" and np.any(total.ids == FILLER):
         caption += f" Crop to the size of {result}."
-    total.letters = letters_of(case, roles_of(case.op, result).side)[:2]
+    total.letters = letters_of(case, roles_of(case.op, result).side)
     operands = [replace(panel) for panel in operands]  # an earlier step shows them too
     link = Window(roles_of(case.op, result), operands, total, axes, "xwy")
     return Step(caption, [operands[0], "⋆", operands[1], "=", total], link)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..case import Case
 from ..sheet import FILLER, Sheet, require_drawable
 from ..terms import names_of, roles_of
-from .parts import ending, fold_words, ids_of, padded_ids, padding_reason
+from .parts import ending, fold_words, ids_of, outside, padded_ids, padding_reason
 from .products import Matrix, product_step
 
 CAPTIONS = {
@@ -28,7 +28,8 @@ def sheet(case: Case, result: str) -> Sheet:
     require_drawable("the unfolded matrix", case.shape(names["x"])[1] * taps, case.shape("input")[0] * places)
     channels = ids_of(case, names["y"]).swapaxes(0, 1)
     reason = DROPPED if side == "x" and case.conv.padding_mode == "zeros" else padding_reason(case)
-    u = Matrix("U", "x", _unfolded(case, names["x"]), (taps, places), reason)
+    ids, is_outside = (_unfolded(case, padded(case, names["x"])) for padded in (padded_ids, outside))
+    u = Matrix("U", "x", ids, (taps, places), reason, is_outside)
     w = Matrix(
         "W", "w", _filters(case, names["w"]), (0, taps), "another group: no weight joins these channels"
     )
@@ -39,11 +40,11 @@ def sheet(case: Case, result: str) -> Sheet:
     return ending(case, result, [product_step(case, result, caption, left, top, middle)])
 
 
-def _unfolded(case: Case, name: str) -> np.ndarray:
+def _unfolded(case: Case, padded: np.ndarray) -> np.ndarray:
     """A row for each channel and tap, and a column for each sample and window."""
     axes, spatial = case.conv.geometry.axes, range(2, 2 + case.rank)
     spans = tuple(axis.dilation * (axis.kernel - 1) + 1 for axis in axes)
-    windows = sliding_window_view(padded_ids(case, name), spans, tuple(spatial))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, spans, tuple(spatial))  # type: ignore[call-overload]
     starts = (slice(0, axis.y_size * axis.stride, axis.stride) for axis in axes)
     windows = windows[:, :, *starts, *(slice(None, None, axis.dilation) for axis in axes)]
     windows = windows.transpose(1, *(axis + case.rank for axis in spatial), 0, *spatial)

@@ -9,7 +9,7 @@ from ...geometry.tables import is_transposed
 from ..case import Case
 from ..sheet import FILLER, Sheet, require_drawable
 from ..terms import axis_meetings, names_of, roles_of
-from .parts import ending, fold_words, ids_of, padded_ids
+from .parts import ending, fold_words, ids_of, outside, padded_ids, padding_reason
 from .products import Matrix, product_step
 
 CAPTIONS = {
@@ -34,6 +34,8 @@ def sheet(case: Case, result: str) -> Sheet:
     filler = "no weight: no cell of the kernel joins these two"
     left = Matrix(titles["y"], "y", y.reshape(len(y), -1).T, (y_plane[-1], 0))
     top = Matrix(titles["x"], "x", x.reshape(len(x), -1), (0, x_plane[-1]))
+    if is_padded:
+        top = top._replace(filler=padding_reason(case), outside=outside(case, names["x"]).reshape(len(x), -1))
     middle = Matrix(titles["w"], "w", _matrix(case, names["w"]), (y_plane[-1], x_plane[-1]), filler)
     unbroken = titles[side].replace(" ", "\N{NO-BREAK SPACE}")
     caption = CAPTIONS[side].format(**names).replace(titles[side], unbroken)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,25 @@ def picked_ids(ids: np.ndarray, lines: Sequence[np.ndarray]) -> np.ndarray:
 def padded_ids(case: Case, name: str) -> np.ndarray:
     """The ids of a tensor on the x side, with its padding written out."""
     return picked_ids(ids_of(case, name), [frame_of(case.conv, axis).sources for axis in range(case.rank)])
+
+
+def outside(case: Case, name: str) -> np.ndarray:
+    """Which of `padded_ids` are padding that stands for a cell. Zero padding is told by its id."""
+    inside = np.zeros(case.shape(name), bool)
+    return np.pad(
+        inside, [(0, 0), (0, 0), *case.conv.padding], constant_values=case.conv.padding_mode != "zeros"
+    )
+
+
+def written_out(case: Case, panel: Panel) -> Panel:
+    """A panel of `padded_ids`, with its padding marked and the tensor's own indices."""
+    return replace(
+        panel,
+        outside=outside(case, panel.tensor),
+        filler=padding_reason(case),
+        origin=tuple(-before for before, _ in case.conv.padding),
+        letters=letters_of(case, "x"),
+    )
 
 
 def rearranged(case: Case, title: str, name: str, side: str | None, ids: np.ndarray, **more: Any) -> Panel:

@@ -1,6 +1,6 @@
 """What the two views that write a result as a matrix product share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,17 @@ class Matrix(NamedTuple):
     ids: np.ndarray
     tiles: tuple[int, int]
     filler: str = ""
+    outside: np.ndarray | None = None  # as in `Panel`
 
     @property
     def T(self) -> "Matrix":
-        return self._replace(title=f"{self.title}ᵀ", ids=self.ids.T, tiles=self.tiles[::-1])
+        outside = None if self.outside is None else self.outside.T
+        return self._replace(title=f"{self.title}ᵀ", ids=self.ids.T, tiles=self.tiles[::-1], outside=outside)
+
+    def looks(self, place: str) -> dict[str, Any]:
+        """What its panel takes over."""
+        outside = None if self.outside is None else planar(self.outside, 2)
+        return {"filler": self.filler, "tiles": self.tiles, "outside": outside, "place": place}
 
 
 def product_step(case: Case, result: str, caption: str, *matrices: Matrix) -> Step:
@@ -29,22 +36,13 @@ def product_step(case: Case, result: str, caption: str, *matrices: Matrix) -> St
     names, roles = names_of(case.op, result), roles_of(case.op, result)
     placed = {matrix.side: (place, matrix) for place, matrix in zip(PLACES, matrices, strict=True)}
     first, second = operands = [
-        rearranged(case, m.title, names[side], None, m.ids, filler=m.filler, tiles=m.tiles, place=place)
+        rearranged(case, m.title, names[side], None, m.ids, **m.looks(place))
         for side, (place, m) in placed.items()
         if side != roles.side
     ]
     place, made = placed[roles.side]
     indices = f"{PLACES[str(first.place)]},{PLACES[str(second.place)]}->{PLACES[place]}"
     values = np.einsum(indices, first.values[0, 0], second.values[0, 0], dtype=np.float64)
-    total = Panel(
-        made.title,
-        planar(values, 2),
-        None,
-        result,
-        planar(made.ids, 2),
-        made.filler,
-        tiles=made.tiles,
-        place=place,
-    )
+    total = Panel(made.title, planar(values, 2), None, result, planar(made.ids, 2), **made.looks(place))
     sources = [plain_panel(case, name, side) for name, side in roles.operands.items()]
     return Step(caption, [*sources, "→", first, second, total], Product(operands, total))

@@ -27,7 +27,7 @@ def sheet(case: Case, result: str) -> Sheet:
         step = window_step(case, result, values, _caption(case, result))
     final = step.panels[-1]
     if isinstance(shown, str):
-        final.title = f"{result} by autograd"
+        final.title = f"{result} by torch"
         return Sheet([step], final, planar(expected, case.rank), None, case.kernel_name, shown)
     comparison = case.compare(result, shown)
     if result in case.ruled:

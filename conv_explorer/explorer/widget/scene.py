@@ -25,7 +25,7 @@ WINDOWS = {1: (4096,), 2: (256, 256), 3: (16, 64, 64)}
 
 def pack(array: np.ndarray) -> Json:
     """In the narrowest of the browser's types that loses nothing."""
-    kind = "uint8" if array.dtype == np.uint8 else "int32"
+    kind = "uint8" if array.dtype in (np.uint8, np.bool_) else "int32"
     with np.errstate(all="ignore"):
         if array.dtype.kind == "f" or not np.array_equal(array, array.astype(kind)):
             kind = "float32" if np.array_equal(array, array.astype(np.float32), equal_nan=True) else "float64"
@@ -140,6 +140,7 @@ class _Packer:
 
     def panel(self, panel: Panel) -> Json:
         arrays = {"values": panel.values, "ids": panel.ids, "marks": panel.marks}
+        arrays["outside"] = panel.outside if panel.has_outside else None
         start, size = self.window(panel.values.shape, panel.side)
         notes = [
             note._asdict()
@@ -156,7 +157,18 @@ class _Packer:
             for frame, count in zip(panel.frames or (), panel.values.shape[2:], strict=False)
         ]
         editable = self.editable and panel.ids is None and panel.tensor in self.case.operands
-        named = ("title", "side", "tensor", "filler", "folds", "tiles", "shaded", "letters", "place")
+        named = (
+            "title",
+            "side",
+            "tensor",
+            "filler",
+            "folds",
+            "origin",
+            "tiles",
+            "shaded",
+            "letters",
+            "place",
+        )
         return {
             **{key: getattr(panel, key) for key in named},
             **{

@@ -136,12 +136,12 @@ export class Grid {
     const ruler = (/** @type {string} */ way, /** @type {number} */ axis, /** @type {boolean} */ isNamed) => {
       const line = lines.at(axis),
         letter = panel.letters.at(axis);
-      const ticks = (isMap ? [line[0], line.at(-1)] : line).map((at) => el("span", {}, String(at)));
+      const ticks = (isMap ? [line[0], line.at(-1)] : line).map((at) => el("span", {}, String(panel.tick(axis, at))));
       return el("div", { class: `ce-ruler ce-${way}`, "data-letter": letter }, ticks, isNamed && el("i", {}, letter));
     };
     const letter = panel.letters.at(-3);
     const rulers = panel.letters.length > 2 && [
-      lines.length > 2 && el("small", { class: "ce-depth", "data-letter": letter }, `${letter} = ${depths[plane]}`),
+      lines.length > 2 && el("small", { class: "ce-depth", "data-letter": letter }, `${letter} = ${panel.tick(0, depths[plane])}`),
       ruler("across", -1, plane === depths.length - 1),
       lines.length > 1 && plane === 0 && ruler("down", -2, true),
     ];
@@ -161,7 +161,7 @@ export class Grid {
 
   /** The words for the patterns that cells in view have. */
   legend() {
-    const { filler, tensor, place, scene, title } = this.panel;
+    const { filler, tensor, place, scene, title, outside } = this.panel;
     const words = {
       ghost: filler?.split(":")[0] + (place ? ` (in ${title})` : ""),
       dead: tensor.endsWith("output") ? "in no term" : "no gradient",
@@ -169,8 +169,8 @@ export class Grid {
       edited: "edited",
       wrong: `✗ ${scene.source} is wrong`,
     };
-    // A product's fillers may hold numbers, which an empty swatch would not stand for.
-    const isFaint = place && tensor === scene.result;
+    // A product's fillers and its padding may hold numbers, which an empty swatch would not stand for.
+    const isFaint = place && (tensor === scene.result || outside);
     /** @type {Record<string, string>} */
     const signs = { ghost: isFaint ? "faint: " : undefined };
     return Object.entries(words)
@@ -187,9 +187,10 @@ export class Grid {
       return panel.shape[axis] > 1 && indexField(letter, lead[axis], panel.shape[axis], open, letter + panel.number);
     });
     if (lines.length > 2 && lines[0].length < viewport.length("d")) {
-      const middle = lines[0][lines[0].length >> 1];
-      const open = (/** @type {number} */ depth) => viewport.centreOn(["d"], [depth]);
-      fields.push(indexField(letters.at(-3) ?? "plane", middle, panel.sizes[0], open, `depth ${panel.number}`));
+      const middle = panel.tick(0, lines[0][lines[0].length >> 1]),
+        first = panel.tick(0, 0);
+      const open = (/** @type {number} */ depth) => viewport.centreOn(["d"], [depth - first]);
+      fields.push(indexField(letters.at(-3) ?? "plane", middle, panel.sizes[0] + first, open, `depth ${panel.number}`));
     }
     return fields;
   }
@@ -211,7 +212,7 @@ export class Grid {
       id = panel.id(lead, at),
       isPadding = panel.isPadding(at);
     const classes = ["ce-cell", ...panel.notesAt(at).map((note) => `ce-${note.kind}`)];
-    if (isPadding || id === NO_CELL) classes.push("ce-ghost");
+    if (panel.isOutside(lead, at) || id === NO_CELL) classes.push("ce-ghost");
     else if (panel.edited?.includes(id)) classes.push("ce-edited");
     if (isWrong) classes.push("ce-wrong");
     ["top", "left"].forEach((edge, axis) => {

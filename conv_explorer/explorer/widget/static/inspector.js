@@ -4,7 +4,7 @@ import { digestCharts, subtotalChart } from "./charts.js";
 import { button, counted, el, grouped, patch } from "./dom.js";
 import { FACTOR_DIGITS, digitsWide, equalSign, factorText, fittedText, numberText, unbroken } from "./numbers.js";
 import { pairHue } from "./pairs.js";
-import { MISMATCH, UNDECIDED } from "./panel.js";
+import { MISMATCH, UNDECIDED, isSame } from "./panel.js";
 import { Player, Stepper } from "./stepper.js";
 
 const MOST_CHIPS = 36,
@@ -39,9 +39,9 @@ export class Inspector {
   }
 
   /** `digest` is undefined while Python is still adding up a large sum.
-   * @param {Scene} scene @param {{name: string, isPinned: boolean, isProbing: boolean, compared: Compared}} _
+   * @param {Scene} scene @param {{name: string, isPinned: boolean, isProbing: boolean, compared: Compared, scaler?: Spot}} _
    * @param {Sum} sum @param {Digest} digest @param {number} term */
-  show(scene, { name, isPinned, isProbing, compared }, sum, digest, term) {
+  show(scene, { name, isPinned, isProbing, compared, scaler }, sum, digest, term) {
     const pinned =
       isPinned && el("span", { class: "ce-tag", title: "Click the cell again, or press Escape" }, "pinned");
     const title = el("span", { class: "ce-subject" }, scene.view === "coverage" && el("span", { class: "ce-counted" }, "terms of "), el("b", {}, name.split(/(?=\[)/).map((part, at) => [at > 0 && el("wbr"), part])), pinned);
@@ -50,7 +50,7 @@ export class Inspector {
       running = isTerm && digest ? sum.running(digest, term) : undefined;
     this.stepper.show(term, sum.count, running === undefined ? "" : `, running sum ${numberText(running)}`);
     const filler = scene.view === "convolution" ? "an added zero" : "an empty cell";
-    this.showTerms(sum, term, digest, scene.view === "stamp" ? ` of ${name}` : "", filler);
+    this.showTerms(sum, term, digest, scaler || isProbing ? ` of ${name}` : "", filler, scaler);
     this.terms.classList.toggle("ce-unpaired", isProbing);
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
@@ -76,13 +76,15 @@ export class Inspector {
   }
 
   /** The terms of the open block, or as many around the current one as can be read.
-   * @param {Sum} sum @param {number} term @param {Digest} digest @param {string} whose @param {string} filler */
-  showTerms(sum, term, digest, whose, filler) {
+   * @param {Sum} sum @param {number} term @param {Digest} digest @param {string} whose @param {string} filler
+   * @param {Spot} [scaler] The cell that scales the stamp on show. */
+  showTerms(sum, term, digest, whose, filler, scaler) {
     const first = sum.open * sum.perBlock,
       end = first + sum.perBlock;
     const shown = sum.around(term, sum.perBlock > MOST_CHIPS ? MOST_CHIPS / 4 : MOST_CHIPS);
     const from = shown[0] ?? first,
       to = from + shown.length;
+    const stamped = scaler && term === null ? shown.filter((number) => sum.factors(number).some((factor) => isSame(factor, scaler))) : [];
     const chip = (/** @type {number} */ number) => {
       const factors = sum.factors(number);
       const label = [
@@ -94,7 +96,7 @@ export class Inspector {
         factors.map((factor) => factor.name).join(" × "),
         () => this.actions.goToTerm(number),
         {
-          class: `ce-term${number === term ? " ce-current" : ""}`,
+          class: `ce-term${number === term || stamped.includes(number) ? " ce-current" : ""}`,
           style: `--hue: ${pairHue(number)}`,
           tabindex: -1,
         },
@@ -112,6 +114,7 @@ export class Inspector {
       el("span", { class: "ce-label" }, label),
       parts.filter(Boolean).map(addend),
       isWhole && sum.count > 0 && el("b", {}, `${equalSign(listed, FACTOR_DIGITS, digest?.total)} ${numberText(digest?.total)}`),
+      stamped.length > 0 && el("small", {}, "(framed: what this stamp adds)"),
       sum.fillers > 0 &&
         el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with ${filler})`),
     );

@@ -1,4 +1,4 @@
-// Below grids that are too large to show whole: the largest in miniature, with a box around the part in view.
+// Below grids that are too large to show whole: a miniature, with a box around the part in view.
 
 import { el, fill, patch, product } from "./dom.js";
 import { heatCanvas, heatColour, heatScale } from "./heat.js";
@@ -9,39 +9,72 @@ const MINIATURE = { width: 220, height: 72 },
   THINNEST = 20; // pixels
 const FAINTEST = 60; // of 255: a small number must not look like a cell without one
 
+const nameOf = (/** @type {Grid} */ { panel }) => panel.title.replaceAll(" ", "\u00a0");
+
 export class Locator {
-  /** @type {Grid} */ grid; // the one in miniature
+  /** @type {Map<Grid, Miniature>} */ miniatures = new Map();
   node = el("div", { class: "ce-locator", hidden: "" });
-  map = el("div", { class: "ce-miniature" });
-  box = el("i");
+  maps = el("div", { class: "ce-miniatures" });
   words = el("small");
-  drawn = "";
 
   constructor(/** @type {Viewport} */ viewport) {
     this.viewport = viewport;
-    this.node.append(this.map, this.words);
+    this.node.append(this.maps, this.words);
+  }
+
+  /** Every cut axis can be moved. A product has three axes, so it may take two miniatures. */
+  show() {
+    const { viewport, miniatures } = this,
+      keys = new Set(Object.keys(viewport.limits));
+    const covered = (/** @type {Grid} */ { panel }) => panel.keys.filter((key) => keys.has(key)).length;
+    const cut = viewport.grids.filter((grid) => grid.listener && covered(grid));
+    this.node.hidden = !cut.length;
+    if (!cut.length) return;
+    /** @type {Miniature[]} */
+    const shown = [];
+    while (keys.size) {
+      const [grid] = cut.toSorted((a, b) => covered(b) - covered(a) || product(b.panel.sizes) - product(a.panel.sizes));
+      if (!miniatures.has(grid)) miniatures.set(grid, new Miniature(grid));
+      shown.push(miniatures.get(grid));
+      for (const key of grid.panel.keys) keys.delete(key);
+    }
+    const nodes = shown.map(({ node }) => node);
+    if (nodes.length !== this.maps.children.length || nodes.some((node) => !node.parentNode)) fill(this.maps, nodes);
+    const others = cut.filter((grid) => !shown.includes(miniatures.get(grid))).map(nameOf);
+    const rest = others.length ? `, and the matching part${others.length > 1 ? "s" : ""} of ${others.join(" and ")}` : "";
+    patch(this.words, `Shown: ${shown.map((one) => one.show()).join(", ")}${rest}. Drag ${shown.length > 1 ? "a" : "the"} box for others.`);
+  }
+}
+
+class Miniature {
+  node = el("div", { class: "ce-miniature" });
+  box = el("i");
+  drawn = "";
+
+  constructor(/** @type {Grid} */ grid) {
+    const { node } = this,
+      { viewport } = grid;
+    this.grid = grid;
+    this.keys = grid.panel.keys.slice(-2);
+    node.title = grid.panel.title;
     const move = (/** @type {PointerEvent} */ event) => {
       if (event.buttons !== 1) return;
-      this.map.setPointerCapture(event.pointerId);
-      const { left, top, width, height } = this.map.getBoundingClientRect(),
-        keys = this.grid.panel.keys.slice(-2);
+      node.setPointerCapture(event.pointerId);
+      const { left, top, width, height } = node.getBoundingClientRect(),
+        { keys } = this;
       const shares = [(event.clientY - top) / height, (event.clientX - left) / width].slice(-keys.length);
       viewport.centreOn(keys, keys.map((key, axis) => viewport.extents[key][0] + Math.floor(shares[axis] * viewport.length(key))));
     };
-    for (const name of /** @type {const} */ (["pointerdown", "pointermove"])) this.map.addEventListener(name, move);
+    for (const name of /** @type {const} */ (["pointerdown", "pointermove"])) node.addEventListener(name, move);
   }
 
+  /** Returns the part in view, in words. */
   show() {
-    const { viewport } = this,
-      cut = viewport.grids.filter(({ panel, listener }) => listener && panel.keys.some((key) => key in viewport.limits));
-    this.node.hidden = !cut.length;
-    if (!cut.length) return;
-    [this.grid] = cut.toSorted((a, b) => product(b.panel.sizes) - product(a.panel.sizes));
-    const { panel, lead, lines } = this.grid,
-      keys = panel.keys.slice(-2);
-    const key = String([panel.title, lead, lines.at(-3)?.[0]]);
-    if (key !== this.drawn) fill(this.map, this.miniature(), this.box);
-    this.drawn = key;
+    const { grid, keys } = this,
+      { viewport } = grid;
+    const plane = String([grid.lead, grid.lines.at(-3)?.[0]]);
+    if (plane !== this.drawn) fill(this.node, this.canvas(), this.box);
+    this.drawn = plane;
     const parts = keys.map((name, axis) => {
       const line = viewport.line(name),
         length = viewport.length(name),
@@ -50,12 +83,11 @@ export class Locator {
       this.box.style[isAcross ? "width" : "height"] = `${(100 * line.length) / length}%`;
       return line.length < length && `${line.length} of the ${length} ${isAcross ? "columns" : "rows"}`;
     });
-    patch(this.words, `Shown: ${parts.filter(Boolean).join(" and ")} of ${panel.title.replaceAll(" ", "\u00a0")}. Drag the box for others.`);
+    return `${parts.filter(Boolean).join(" and ")} of ${nameOf(grid)}`;
   }
 
-  miniature() {
-    const { viewport } = this,
-      { panel, lead, lines } = this.grid;
+  canvas() {
+    const { panel, lead, lines, viewport } = this.grid;
     const [[top, bottom], [left, right]] = [[0, 1], ...panel.keys.map((key) => viewport.extents[key])].slice(-2);
     const [rows, cols] = [bottom - top, right - left],
       scale = heatScale(panel.values.numbers);

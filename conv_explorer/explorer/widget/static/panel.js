@@ -55,6 +55,8 @@ export function unravel(/** @type {number} */ id, /** @type {number[]} */ shape)
   return index;
 }
 
+export const isSame = (/** @type {Spot} */ a, /** @type {Spot} */ b) => a?.panel === b?.panel && String(a?.at) === String(b?.at);
+
 /** The first two indices of a side's plane, as `Planes.lead` in terms.py. */
 function leadOf(/** @type {Scene} */ scene, /** @type {Side} */ side, /** @type {Planes} */ [n, m, c]) {
   const [ms, cs] = scene.groupSizes;
@@ -83,6 +85,7 @@ export class Panel {
     this.values = piece(spec.values);
     this.ids = piece(spec.ids);
     this.marks = piece(spec.marks);
+    this.outside = piece(spec.outside);
     this.shape = this.values.shape;
     this.sizes = this.shape.slice(2);
     this.keys = (PLACE_KEYS[spec.place] ?? "dhw".slice(-this.sizes.length)).split("");
@@ -120,6 +123,16 @@ export class Panel {
 
   isPadding(/** @type {Position} */ at) {
     return at.some((position, axis) => position < 0 || position >= this.sizes[axis]);
+  }
+
+  /** Padding, whether it is drawn around the tensor or written out. @param {number[]} lead @param {Position} at */
+  isOutside(lead, at) {
+    return this.isPadding(at) || Boolean(this.outside?.at(lead, at));
+  }
+
+  /** The index that a position has along its axis. @param {number} axis @param {number} position */
+  tick(axis, position) {
+    return position + (this.origin?.at(axis) ?? 0);
   }
 
   lead(/** @type {Planes} */ planes) {
@@ -162,7 +175,7 @@ export class Panel {
 
   name(/** @type {number[]} */ lead, /** @type {Position} */ at) {
     if (!this.ids) return cellName(this.tensor, this.index(lead, at));
-    return cellName(this.title.includes(" ") ? `(${this.title})` : this.title, at);
+    return cellName(this.title.includes(" ") ? `(${this.title})` : this.title, at.map((position, axis) => this.tick(axis, position)));
   }
 
   /** What there is to say about a cell, whatever sum it is in. */
@@ -172,6 +185,7 @@ export class Panel {
     if (!index) return `${this.filler[0].toUpperCase()}${this.filler.slice(1)}.`;
     const facts = this.notesAt(at).map((note) => note.reason);
     if (this.isPadding(at)) facts.push(this.folds ? "what lands on this padding is added to it" : "here the padding holds a copy of it");
+    if (this.outside?.at(lead, at)) facts.push("it lies in the padding");
     const isPart = this.ids && this.tensor === this.scene.result && this.find(lead, this.id(lead, at)).length > 1;
     if (this.ids) facts.push(`it ${isPart ? "is added to" : "stands for"} ${cellName(this.tensor, index)}`);
     let holds = `= ${numberText(value)}`;

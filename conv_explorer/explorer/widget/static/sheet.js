@@ -9,7 +9,7 @@ import { Grid } from "./grid.js";
 import { layOut, pileLayout, stepElement } from "./layout.js";
 import { Lights, lightOrigins, lightOtherSum, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
 import { unbroken } from "./numbers.js";
-import { NO_CELL, Panel, Piece, planesShowing, ravel } from "./panel.js";
+import { NO_CELL, Panel, Piece, isSame, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
 import { cellAt, countOf } from "./sums.js";
 import { nameTwins, twinLines } from "./twins.js";
@@ -27,8 +27,6 @@ const INVITATION = "Point at any cell to see where it comes from, or where it go
 const STRIPES = "A striped cell is in several terms.";
 const VEIL = "Grey rows and columns in a box are skipped.";
 const WHILE_PINNED = "Click another cell to move the pin, or this one to let go.";
-/** @param {Spot} a @param {Spot} b */
-const isSame = (a, b) => a?.panel === b?.panel && String(a?.at) === String(b?.at);
 
 export class Sheet {
   /** @type {Spot} */ subject = null;
@@ -161,7 +159,10 @@ export class Sheet {
     } else if (!probe.isEmpty) facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes)));
     lightOrigins(lights, this.panels, this.links, planes);
     if (!probe && subject.panel.folds) lights.add(subject.panel, "met", { lines: subject.at.map((at, axis) => subject.panel.copies(axis, at)) });
+    const isStamping = stamps && probe?.panel === stamps.scaler && !probe.isEmpty,
+      scaler = stamps && { panel: stamps.scaler, at: isStamping ? probe.at : this.kept.stamp };
     if (stamps && probe) lights.addCell("pointed", subject);
+    if (stamps && !isStamping) lights.addCell("twin", scaler);
     const isHeld = probe ? isSame(probe, this.kept.probe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     const areasOf = (/** @type {Grid} */ grid) => lights.get(grid.panel) ?? [];
@@ -172,8 +173,7 @@ export class Sheet {
     if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);
     else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another.");
     patch(this.status, unbroken(facts.join(" ")));
-    const isStamping = stamps && probe?.panel === stamps.scaler && !probe.isEmpty;
-    stamps?.show(planes, isStamping ? probe.at : this.kept.stamp, isStamping);
+    stamps?.show(planes, scaler.at, isStamping, subject.at);
 
     const { panel, at } = subject,
       lead = panel.lead(planes);
@@ -185,7 +185,7 @@ export class Sheet {
     const key = String([panel.number, lead, at]);
     if (scene.whole && key !== this.digested?.key) this.digested = { key, digest: this.sum.digest() };
     const digest = scene.whole ? this.digested.digest : this.app.digestOf(final.index(lead, at));
-    const about = { name: panel.name(lead, at), isPinned: this.isPinned, isProbing: Boolean(probe), compared };
+    const about = { name: panel.name(lead, at), isPinned: this.isPinned, isProbing: Boolean(probe), compared, scaler };
     this.app.inspector.show(scene, about, this.sum, digest, this.term);
     this.app.code.show(this.sum, this.term);
     this.wires?.show(probe ? null : this.sum, this.term);

@@ -69,8 +69,9 @@ export class Stamps {
   }
 
   /** Unless `isPaired`, the operands' colours and numbers are those of other terms, so the stamp is grey.
-   * @param {Planes} planes @param {Position} at @param {boolean} isPaired */
-  show(planes, at, isPaired) {
+   * `cell` is the result's cell in hand.
+   * @param {Planes} planes @param {Position} at @param {boolean} isPaired @param {Position} cell */
+  show(planes, at, isPaired, cell) {
     const stamp = this.numberOf(planes, at),
       { bias } = this.link;
     const [single, pile] = this.grids.map((grid) => grid.panel.values.numbers.fill(undefined));
@@ -80,9 +81,9 @@ export class Stamps {
       lead = this.scaler.lead(planes);
     for (const grid of this.grids) {
       grid.viewport.draw(planes);
-      const areas = [isPaired ? { kind: "lit", lines, number: (/** @type {number} */ place) => place } : { kind: "landed", lines }];
-      grid.viewport.follow(() => areas);
-      grid.light(areas);
+      const landed = isPaired ? { kind: "lit", lines, number: (/** @type {number} */ place) => place } : { kind: "landed", lines };
+      grid.viewport.follow(() => [landed]);
+      grid.light([landed, { kind: "pointed", lines: cell.map((position, axis) => grid.panel.copies(axis, position)) }]);
     }
     const scale = numberText(this.scaler.value(lead, at));
     const detail = `: scaled by ${this.scaler.name(lead, at)}\u00a0=\u00a0${scale}${bias ? "; the pile starts from the bias" : ""}`;

@@ -25,10 +25,10 @@ declare global {
     subtotals: Packed; contributions: Packed; curve: Packed;
     largest: { term: number; factors: [name: string, value: string][] }[];
   }
-  /** `values`, `ids` and `marks` are keys of `Scene.arrays`. */
+  /** `values`, `ids`, `marks` and `outside` are keys of `Scene.arrays`. */
   interface PanelSpec {
     title: string; side: Side | null; tensor: string; tiles: Pair;
-    values: string; ids?: string | null; marks?: string | null;
+    values: string; ids?: string | null; marks?: string | null; outside?: string | null; origin?: Position;
     filler?: string; folds?: boolean; shaded?: boolean; editable?: boolean;
     letters: string[]; place?: "left" | "top" | "middle" | null; edited?: number[];
     frames?: [before: number[], after: number[]][] | null;
@@ -116,5 +116,5 @@ declare global {
 }
 
 declare module "./panel.js" {
-  interface Panel extends Omit<PanelSpec, "values" | "ids" | "marks"> { number: number } // copied from its spec
+  interface Panel extends Omit<PanelSpec, "values" | "ids" | "marks" | "outside"> { number: number } // copied from its spec
 }
