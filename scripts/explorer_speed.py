@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from conv_explorer.bench.timing import columns
+from conv_explorer.explorer.views import VIEWS
 
 _CELLS = (
     "import torch\nimport conv_explorer as ce\nce.explore()",
@@ -40,7 +41,9 @@ _OPEN = """async ([index, count]) => {
     }
     return times;
 }"""
-_POINT = """async ([index, count]) => {
+_POINT = """async ([index, count, view = "terms"]) => {
+    explorers()[index].querySelector(`[data-view-tab="${view}"]`).click();
+    await until(() => explorers()[index].dataset.view === view);
     const grid = [...explorers()[index].querySelectorAll(".ce-cells")].at(-1), times = [];
     grid.scrollIntoView({block: "center"});
     for (let step = 0; step < count; step++) {
@@ -93,6 +96,11 @@ def run(repeats: int = 45) -> dict[str, Any]:
                 "first explorer, with imports": (_OPEN, [0, 1]),
                 "pointing, small example": (_POINT, [0, repeats]),
                 "a changed stride": (_CHANGE, repeats),
+                **{
+                    f"pointing, {view} view": (_POINT, [0, repeats, view])
+                    for view in VIEWS
+                    if view != "terms"
+                },
                 "opening a 64×56×56 layer": (_OPEN, [1, max(repeats // 9, 1)]),
                 "pointing, that layer": (_POINT, [1, repeats]),
             }

@@ -117,12 +117,12 @@ def test_every_cut_axis_of_a_product_is_named_and_has_a_box(opened, channels, bo
     expect(note).to_contain_text("of the 36 rows")
     assert ("18 of the 32 rows" in note.inner_text()) == (boxes == 2)
     expect(miniatures).to_have_count(boxes)
+    assert explorer.root.evaluate(FAULTS) == []
     for miniature in miniatures.all():
         box = miniature.bounding_box()
         miniature.click(position={"x": box["width"] - 1, "y": box["height"] - 1})
     last = ce.explore(preset="groups", out_channels=channels, backend="reference").story.value("output")
     expect(explorer.root.locator('[data-place="middle"] .ce-cell').last).to_have_text(f"{last.ravel()[-1]:g}")
-    assert explorer.root.evaluate(FAULTS) == []
 
 
 def test_long_numbers_stay_inside_their_cells(opened):

@@ -390,3 +390,16 @@ def test_the_terms_name_their_cell_while_another_is_pointed_at(opened):
     explorer = opened(example(), "grad_input", (0, 0, 1, 2))
     explorer.cell("weight", (0, 0, 0, 0)).hover()
     assert explorer.text("terms").startswith("6 terms of grad_input[0,0,1,2]")
+
+
+def test_the_map_of_contributions_follows_the_pointer_on_one_canvas(opened):
+    x = np.random.default_rng(0).standard_normal((1, 1, 14, 14))
+    story = ce.explain(x, np.ones((1, 1, 3, 3)), backend="reference")
+    explorer = opened(story, "grad_weight")
+    canvas = explorer.root.locator(".ce-chart canvas").element_handle()
+    for cell in ((0, 0, 0, 2), (0, 0, 2, 0)):
+        explorer.cell("grad_weight", cell).hover()
+        pixels = canvas.evaluate("one => [...one.getContext('2d').getImageData(0, 0, 12, 12).data]")
+        products = np.array([term.product for term in story.terms("grad_weight", cell)])
+        assert pixels[3::4] == pytest.approx(235 * (abs(products) / abs(products).max()) ** 0.75, abs=1)
+        assert canvas.evaluate("one => one.isConnected")

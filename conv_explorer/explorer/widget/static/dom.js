@@ -21,7 +21,8 @@ export function fill(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...c
   return node;
 }
 
-/** As `fill`, but nodes that are there already are only corrected: they cost no restyling, and keep the focus. */
+/** As `fill`, but nodes that are there already are only corrected, so they keep the focus.
+ * It is faster too: for any element that comes or goes, JupyterLab's `:has` rules restyle the whole output. */
 export function patch(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...children) {
   morphChildren(node, fill(document.createDocumentFragment(), ...children));
 }
@@ -32,7 +33,7 @@ function morphChildren(/** @type {Node & ParentNode} */ node, /** @type {Node} *
   wanted.forEach((fresh, at) => {
     const old = node.childNodes[at];
     if (!old) node.append(fresh);
-    else if (old.nodeName !== fresh.nodeName || old.nodeName === "CANVAS") old.replaceWith(fresh);
+    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
     else if (old.nodeType !== Node.TEXT_NODE) morph(/** @type {any} */ (old), /** @type {any} */ (fresh));
     else if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   });
@@ -45,8 +46,15 @@ function morph(/** @type {HTMLInputElement} */ old, /** @type {HTMLInputElement}
   for (const name of HANDLERS) if (old[name] || fresh[name]) Object.assign(old, { [name]: fresh[name] });
   const { value, checked } = fresh;
   morphChildren(old, fresh);
+  if (old instanceof HTMLCanvasElement && fresh instanceof HTMLCanvasElement) copyPixels(old, fresh);
   if (old.nodeName === "INPUT") old.checked = checked;
   if (["INPUT", "SELECT"].includes(old.nodeName) && old.value !== value) old.value = value;
+}
+
+function copyPixels(/** @type {HTMLCanvasElement} */ old, /** @type {HTMLCanvasElement} */ fresh) {
+  const context = old.getContext("2d");
+  context.clearRect(0, 0, old.width, old.height);
+  if (fresh.width && fresh.height) context.drawImage(fresh, 0, 0);
 }
 
 /** @param {Child} label @param {string} title @param {() => void} onclick @param {Attributes} attributes */

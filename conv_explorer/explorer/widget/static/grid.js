@@ -4,7 +4,7 @@
 import { button, counted, el, fill, grouped, indexField, patch, range } from "./dom.js";
 import { areaBoxes, cssColour, heatCanvas, heatColour, heatKey, heatScale } from "./heat.js";
 import { cellText, digitsWide } from "./numbers.js";
-import { MOST_NUMBERED, showPairs } from "./pairs.js";
+import { MOST_NUMBERED, showLight } from "./pairs.js";
 import { MISMATCH, NO_CELL, ravel } from "./panel.js";
 import { listenTo } from "./pointer.js";
 import { cellAt, countOf } from "./sums.js";
@@ -15,7 +15,7 @@ const WRONG = [225, 20, 60, 255]; // a wrong cell on a canvas
 
 export class Grid {
   /** @type {Area[]} */ lit = [];
-  /** @type {Map<Cell, Set<number>>} */ touched; // with the terms of each
+  /** @type {Map<Cell, Light>} */ touched;
   /** @type {Cell[]} */ cells; // null if there are thousands
   /** @type {number[]} */ values;
   /** @type {number[]} */ lead;
@@ -241,11 +241,8 @@ export class Grid {
       patch(this.surfaces[plane].lastElementChild, areaBoxes(here, view));
     }
     if (!this.cells) return;
-    for (const cell of this.touched.keys()) {
-      cell.className = cell.plainClass;
-      delete cell.dataset.pair;
-    }
-    this.touched.clear();
+    const before = this.touched;
+    this.touched = new Map();
     for (const { kind, lines, number } of areas) {
       // A copy in the padding lights the cell that it copies too.
       const inView = lines.map((line, axis) => {
@@ -262,7 +259,7 @@ export class Grid {
         if (shown !== "met" && !panel.isUnfolded && !panel.sources(at).includes(NO_CELL)) this.mark(panel.sources(at), shown, term);
       }
     }
-    for (const [cell, terms] of this.touched) if (terms.size) showPairs(cell, [...terms].toSorted((a, b) => a - b));
+    for (const cell of new Set([...before.keys(), ...this.touched.keys()])) showLight(cell, this.touched.get(cell));
   }
 
   /** Turn to other planes of a volume when the light has moved to them. Returns whether it did. */
@@ -280,8 +277,8 @@ export class Grid {
   mark(/** @type {Position} */ at, /** @type {string} */ kind, /** @type {number} */ term) {
     const cell = this.cells[this.placeOf(at)];
     if (!cell) return;
-    cell.classList.add(`ce-${kind}`);
-    if (!this.touched.has(cell)) this.touched.set(cell, new Set());
-    if (term !== undefined) this.touched.get(cell).add(term);
+    if (!this.touched.has(cell)) this.touched.set(cell, { kinds: new Set(), terms: new Set() });
+    this.touched.get(cell).kinds.add(kind);
+    if (term !== undefined) this.touched.get(cell).terms.add(term);
   }
 }

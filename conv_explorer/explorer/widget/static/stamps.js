@@ -8,6 +8,8 @@ import { blocksOf, cellAt, countOf, linesThrough } from "./sums.js";
 import { Viewport } from "./viewport.js";
 
 export class Stamps {
+  /** @type {{key: string, lines: Lines}} */ drawn;
+
   constructor(/** @type {Scene} */ scene, /** @type {Link} */ link, /** @type {App} */ app) {
     this.scene = scene;
     this.link = link;
@@ -68,19 +70,29 @@ export class Stamps {
     return lines[2];
   }
 
+  /** The stamp and the pile up to it. Returns the lines that it lands on. @param {Planes} planes @param {Position} at */
+  draw(planes, at) {
+    const stamp = this.numberOf(planes, at),
+      { bias } = this.link;
+    const [single, pile] = this.grids.map((grid) => grid.panel.values.numbers.fill(undefined));
+    if (bias) pile.fill(bias.value(bias.lead(planes), at.map(() => 0)));
+    for (let earlier = 0; earlier <= stamp; earlier++) this.press(pile, ...this.locate(planes, earlier));
+    const lines = this.press(single, planes, at);
+    for (const grid of this.grids) grid.viewport.draw(planes);
+    return lines;
+  }
+
   /** Unless `isPaired`, the operands' colours and numbers are those of other terms, so the stamp is grey.
    * `cell` is the result's cell in hand.
    * @param {Planes} planes @param {Position} at @param {boolean} isPaired @param {Position} cell */
   show(planes, at, isPaired, cell) {
     const stamp = this.numberOf(planes, at),
       { bias } = this.link;
-    const [single, pile] = this.grids.map((grid) => grid.panel.values.numbers.fill(undefined));
-    if (bias) pile.fill(bias.value(bias.lead(planes), at.map(() => 0)));
-    for (let earlier = 0; earlier <= stamp; earlier++) this.press(pile, ...this.locate(planes, earlier));
-    const lines = this.press(single, planes, at),
+    if (this.drawn?.key !== String([planes, at])) this.drawn = { key: String([planes, at]), lines: this.draw(planes, at) };
+    const { lines } = this.drawn,
       lead = this.scaler.lead(planes);
     for (const grid of this.grids) {
-      grid.viewport.draw(planes);
+      grid.viewport.refit();
       const landed = isPaired ? { kind: "lit", lines, number: (/** @type {number} */ place) => place } : { kind: "landed", lines };
       grid.viewport.follow(() => [landed]);
       grid.light([landed, { kind: "pointed", lines: cell.map((position, axis) => grid.panel.copies(axis, position)) }]);

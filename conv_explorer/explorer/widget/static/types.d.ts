@@ -101,6 +101,7 @@ declare global {
   type Leaf = Node | string | false | null | undefined;
   type Child = Leaf | (Leaf | Leaf[])[]; // as deep as `fill` flattens
   type Cell = HTMLElement & { position: Position; plainClass: string };
+  interface Light { kinds: Set<string>; terms: Set<number> } // of one cell
   type Numbering = (place: number) => number | undefined;
   interface Area { lines: Lines; kind?: string; number?: Numbering }
   interface Spot { panel: Panel; at: Position; via?: Position; isEmpty?: boolean; isResult?: boolean }
