@@ -94,7 +94,7 @@ def test_the_picture_comes_first_and_a_setting_moves_nothing(explorer):
     expect(explorer.root.get_by_role("alert")).to_be_visible()
     assert places() == before
     numbers = explorer.root.locator(".ce-comparison").bounding_box()
-    assert explorer.root.get_by_role("alert").bounding_box()["y"] >= numbers["y"] + numbers["height"]
+    assert explorer.root.get_by_role("alert").bounding_box() == numbers  # and so over none of the picture
 
 
 def test_another_operator_moves_neither_a_control_nor_the_picture(lab, explorer):

@@ -366,10 +366,10 @@ def test_the_framed_terms_add_up_to_the_framed_cells_of_the_stamp(opened, preset
         chips = explorer.root.locator(".ce-term.ce-current").evaluate_all(
             "all => all.map(one => one.lastChild.textContent)"
         )
-        cells = explorer.root.locator('[data-panel="this stamp"] .ce-pointed').all_text_contents()
+        cells = explorer.root.locator('[data-panel="this stamp"] .ce-explained').all_text_contents()
         products = [np.prod(np.float64(re.findall(r"-?\d+", chip))) for chip in chips]
-        assert sorted(products) == sorted(float(cell) for cell in cells if cell)
-        assert ("this stamp adds" in explorer.text("terms")) == bool(products)
+        assert sorted(products) == sorted(float(cell) for cell in cells)
+        assert ("adds none" in explorer.text("terms")) != bool(products)
         explorer.root.get_by_title("Next stamp").click()
 
 
@@ -403,3 +403,33 @@ def test_the_map_of_contributions_follows_the_pointer_on_one_canvas(opened):
         products = np.array([term.product for term in story.terms("grad_weight", cell)])
         assert pixels[3::4] == pytest.approx(235 * (abs(products) / abs(products).max()) ** 0.75, abs=1)
         assert canvas.evaluate("one => one.isConnected")
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_an_operand_reaches_the_same_cells_in_every_view(opened, mode):
+    story = example(stride=2, padding=1, padding_mode=mode)
+    explorer = opened(story)
+    for result, operand in (("output", "input"), ("grad_input", "weight"), ("grad_weight", "grad_output")):
+        factor, cells = (operand, (0, 0, 0, 1)), np.ndindex(story.value(result).shape)
+        terms = [(cell, term) for cell in cells for term in story.terms(result, cell)]
+        terms = [(cell, [one[:2] for one in term.factors]) for cell, term in terms]
+        reached = {(result, cell) for cell, factors in terms if factor in factors}
+        partners = {one for _, factors in terms if factor in factors for one in factors} - {factor}
+        for view in ("terms", "convolution", "im2col", "matrix"):
+            explorer.open(view=view, result=result)
+            explorer.cell(*factor).hover()
+            assert (explorer.marked("lit"), explorer.marked("partner")) == (reached, partners), (view, result)
+            assert f"reaches {len(reached)} cell" in explorer.text("status"), (view, result)
+
+
+def test_light_that_stops_short_says_so(opened):
+    explorer = opened(example(input_size=13), "grad_weight", view="im2col")
+    assert "Only the first 100" in explorer.text("status")
+    explorer.open(result="output")
+    assert "Only the first" not in explorer.text("status")
+
+
+def test_the_pinned_cell_keeps_a_frame_while_an_operand_is_pointed_at(opened):
+    explorer = opened(example(), "grad_input", (0, 0, 1, 2))
+    explorer.cell("weight", (0, 0, 0, 0)).hover()
+    assert explorer.marked("explained") == {("grad_input", (0, 0, 1, 2))}

@@ -13,8 +13,9 @@ from PIL import Image
 import conv_explorer as ce
 from conv_explorer.explorer.figures.animation import moments
 from conv_explorer.explorer.figures.drawing import Drawing
+from conv_explorer.explorer.figures.lighting import Lighting
 from conv_explorer.explorer.figures.panels import Plane
-from conv_explorer.explorer.figures.trail import stamp_count, stamped
+from conv_explorer.explorer.figures.trail import Spot, stamp_count, stamped
 from conv_explorer.explorer.views import VIEWS
 from conv_explorer.geometry.tables import OPERATORS, RESULTS
 
@@ -213,3 +214,24 @@ def test_a_figure_frames_the_terms_that_its_stamp_adds():
     expected = [term.factors[0].index == (0, 0, 0, 1) for term in terms]
     assert [chip.get_edgecolor()[3] > 0 for chip in chips] == expected
     assert sum(expected) == 2
+
+
+@pytest.mark.parametrize("view", ["terms", "stamp", "convolution", "coverage", "duality"])
+def test_a_figure_of_one_plane_says_what_the_others_add(view):
+    explorer = ce.explore(preset="batch", view=view, result="grad_weight", backend="reference")
+    found, subtotals = words(drawing_of(explorer, cell=[0, 0, 1, 1])), np.zeros(3)
+    for term in explorer.story.terms("grad_weight", (0, 0, 1, 1)):
+        subtotals[term.factors[0].index[0]] += 1 if view == "coverage" else term.product
+    assert "also runs over 3 samples, of which one is drawn" in found
+    assert ", ".join(f"{value:g} for n={n}" for n, value in enumerate(subtotals)) in found
+
+
+@pytest.mark.parametrize("view", ["convolution", "im2col", "matrix"])
+def test_a_figure_traces_an_operand_to_the_cells_of_the_result_that_it_reaches(view):
+    explorer = ce.explore(view=view, result="grad_input", stride=2, padding=1, backend="reference")
+    drawing = drawing_of(explorer)
+    panel = next(panel for panel in drawing.sheet.panels if panel.title == "grad_output")
+    moment = drawing.moment._replace(probe=Spot(panel, (0, 1)))
+    lighting = Lighting(drawing.case, drawing.sheet, moment, drawing.trail(moment), is_pinned=False)
+    lit = {tuple(at) for cells, _ in lighting.shown[drawing.sheet.result].lit for at in cells.tolist()}
+    assert lit == {(row, col) for row in (0, 1) for col in (1, 2, 3)}

@@ -86,6 +86,23 @@ def test_coverage_names_the_pattern_that_is_there(settings, pattern):
     assert ("checkerboard" in caption) == (pattern == "checkerboard")
 
 
+def test_coverage_blames_dilation_for_counts_that_dip():
+    case = Example().changed(input_size=7, dilation=2).case({})
+    sheet = sheet_of(case, "coverage", "grad_input")
+    assert sheet.result.values[0, 0, 3].tolist() == [1, 1, 2, 1, 2, 1, 1]
+    assert "Dilation leaves gaps" in sheet.steps[0].caption
+
+
+@pytest.mark.parametrize(
+    "settings", [{"kernel_size": 2, "padding": "same"}, {"padding": 1, "padding_mode": "reflect"}]
+)
+def test_duality_says_whose_padding_it_has_written_out(settings):
+    sheet = sheet_of(Example().changed(**settings).case({}), "duality", "output")
+    assert sheet.steps[1].caption == "conv_transpose2d"
+    assert "has no such padding" in sheet.headline
+    assert sheet.steps[1].panels[0].filler == "conv2d's padding"
+
+
 def test_dualitys_headline_says_what_is_exchanged():
     assert (
         "with input and grad_output exchanged"

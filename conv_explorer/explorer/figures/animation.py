@@ -6,8 +6,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from .drawing import Drawing, Moment
-from .trail import Spot, stamp_count
+from .drawing import Drawing
+from .trail import Moment, Spot, stamp_count
 
 MOST_FRAMES = 48  # of a longer run, evenly spaced steps are shown
 FRAME_MS, LAST_FRAME_MS = 900, 2200

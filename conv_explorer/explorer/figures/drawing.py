@@ -1,7 +1,7 @@
 """A selection as a static picture. It reads the selection as `Sheet.follow` in sheet.js does."""
 
 import textwrap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import style
@@ -10,29 +10,19 @@ from matplotlib.axes import Axes
 from .. import text
 from ..case import Case
 from ..selection import Selection, first_cell, require_small, sliced
-from ..sheet import FILLER, Panel, Product, TooLarge, Window
-from ..terms import Index, Planes
+from ..sheet import FILLER, Panel, Product, TooLarge
+from ..terms import Index, Planes, roles_of
 from ..views import is_wired, sheet_of
 from . import inspector, layout
 from .layout import Placed
-from .panels import Plane
+from .lighting import PARTLY_LIT, Lighting
+from .panels import Plane, legend_of
 from .picture import ALARM, SOFT, UNPAIRED, Picture, write
-from .trail import Spot, Trail, copies, lead_of, stamp_at, stamp_count, stamped, through, twins
+from .trail import Moment, Spot, Trail, copies, lead_of, stamp_at, stamp_count, stamped
 
 INCHES_PER_CELL = 0.36
 NARROWEST, LINE_HEIGHT = 25, 0.55  # in cells
 MOST_LISTED = 36  # terms; a longer sum gets charts
-MOST_TRACED = 100  # cells that are followed one by one from a rearranged copy
-
-
-class Moment(NamedTuple):
-    """One frame: the cell whose sum is shown, the operand's cell whose reach is lit instead, and the step."""
-
-    planes: Planes
-    subject: Spot
-    probe: Spot | None = None
-    term: int | None = None
-    stamp: int | None = None
 
 
 class Drawing:
@@ -90,11 +80,9 @@ class Drawing:
         planes, scaler = stamp_at(self.case, self.links[0], moment.planes, stamp)
         return moment._replace(planes=planes, probe=scaler, stamp=stamp)
 
-    def trail(self, moment: Moment, link: Window | Product | None = None) -> Trail:
-        """By default that of the link which forms the subject."""
-        link = link or next(
-            (each for each in self.links if each.result is moment.subject.panel), self.links[0]
-        )
+    def trail(self, moment: Moment) -> Trail:
+        """That of the link which forms the subject."""
+        link = next((each for each in self.links if each.result is moment.subject.panel), self.links[0])
         return Trail(
             self.case, link, moment.subject, moment.planes, moment.subject.panel is self.sheet.result
         )
@@ -102,8 +90,8 @@ class Drawing:
     def figure(self, moment: Moment | None = None) -> Picture:
         moment, case, sheet = moment or self.moment, self.case, self.sheet
         trail = self.trail(moment)
-        shown = {panel: Plane(panel, lead_of(case, panel, moment.planes)) for panel in sheet.panels}
-        self._light(shown, moment)
+        lighting = Lighting(case, sheet, moment, trail, is_pinned=bool(self.selection.cell))
+        shown = lighting.shown
         grids = self._grids(shown, moment, trail)
         self.width = max(NARROWEST, *(block.width + 1 for _, block in grids))
         title = f"{self.result} of {text.title(case)}"
@@ -111,7 +99,7 @@ class Drawing:
         blocks.append(self._words(self.slice and f"A slice: {self.slice}."))
         blocks += [block for caption, grid in grids for block in (self._words(caption), grid)]
         blocks += [self._words(sheet.steps[1].caption)] if self.view == "duality" else []
-        patterns = dict.fromkeys(words for plane in shown.values() for words in plane.legend())
+        patterns = [*legend_of(list(shown.values())), *[PARTLY_LIT] * lighting.is_partial]
         blocks += [self._words("; ".join(patterns), 8, color=SOFT), Placed(0, 0.2, lambda *_: None)]
         blocks += self._inspector(moment, trail)
         blocks += [
@@ -170,69 +158,12 @@ class Drawing:
         single.lit = pile.lit = [
             (cells, np.arange(len(cells)) if is_paired else np.full(len(cells), UNPAIRED))
         ]
-        single.outlined = pile.outlined = copies(link.result, moment.subject.at)[:MOST_TRACED]
+        for plane in (single, pile):
+            plane.outlined = list(filter(plane.holds, copies(link.result, moment.subject.at)))
         index, count = (*lead_of(case, scaler, planes), *at), stamp_count(case, link, planes)
         caption = f"{self.sheet.steps[0].caption} Stamp {stamp + 1:,} of {count:,} is scaled by "
         caption += f"{text.cell_name(scaler.tensor, index)} = {text.number(scaler.values[index])}."
-        return caption, layout.row([*items[:-2], "→", single, "→", pile, "⋯", items[-1]])
-
-    def _light(self, shown: dict[Panel, Plane], moment: Moment) -> None:
-        case, planes, spot = self.case, moment.planes, moment.probe or moment.subject
-        for panel, plane in shown.items():
-            plane.outlined += map(tuple, twins(case, spot, panel, planes)[:MOST_TRACED])
-        if moment.stamp is not None:
-            for panel, at in {moment.subject, stamp_at(case, self.links[0], planes, moment.stamp)[1]} - {
-                spot
-            }:
-                shown[panel].outlined.append(at)
-        for link in self.links:
-            (self._light_reach if moment.probe else self._light_sum)(shown, moment, link)
-        # What is lit in a rearranged copy lights up in the tensor that it was made from too, and in
-        # the step that made it.
-        linked = [panel for link in self.links for panel in link.operands]
-        origins = [panel for panel in shown if panel.ids is None and panel not in linked]
-        for copy in (panel for panel in linked if panel.ids is not None and not panel.frames):
-            for earlier in (panel for panel in shown if panel.title == copy.title and panel not in linked):
-                shown[earlier].lit += shown[copy].lit
-            for cells, terms in shown[copy].lit:
-                for at, term in zip(cells[:MOST_TRACED], terms, strict=False):
-                    for origin in origins:
-                        found = twins(case, Spot(copy, tuple(at)), origin, planes)
-                        shown[origin].lit.append((found, np.full(len(found), term)))
-
-    def _light_sum(self, shown: dict[Panel, Plane], moment: Moment, link: Window | Product) -> None:
-        trail, term = self.trail(moment, link), moment.term
-        terms = trail.first + np.arange(trail.per_block)
-        is_due = terms <= (len(trail) if term is None else term)
-        listed = self.trail(moment)
-        if (trail.is_fold, trail.per_block) != (listed.is_fold, listed.per_block):
-            terms, is_due = np.full(len(terms), UNPAIRED), np.ones(len(terms), bool)  # they are not listed
-        if trail.is_fold:
-            shown[link.result].outlined.clear()
-            for place, at in enumerate(trail.cells[0][is_due][:MOST_TRACED]):
-                for panel, cells in zip(
-                    link.operands, through(self.case, link, 2, tuple(at), moment.planes), strict=False
-                ):
-                    shown[panel].lit.append((cells, np.full(len(cells), terms[place])))
-        for panel, cells in zip(trail.operands, trail.cells, strict=True):
-            shown[panel].light(cells[is_due], terms[is_due])
-            shown[panel].outlined += map(tuple, cells[terms == term])
-        if trail.bias and term in (None, len(trail) - 1):
-            shown[trail.bias].lit.append((np.zeros((1, self.case.rank), int), np.array([len(trail) - 1])))
-
-    def _light_reach(self, shown: dict[Panel, Plane], moment: Moment, link: Window | Product) -> None:
-        assert moment.probe is not None
-        panels, count = [*link.operands, link.result], 0
-        if moment.probe.panel is link.bias:
-            every = np.argwhere(np.ones(link.result.values.shape[2:]))
-            shown[link.result].lit.append((every, np.zeros(len(every))))
-        for own, operand in enumerate(link.operands):
-            for at in twins(self.case, moment.probe, operand, moment.planes)[:MOST_TRACED]:
-                met = through(self.case, link, own, tuple(at), moment.planes)
-                for panel, cells in zip(panels, met, strict=True):
-                    if panel is not operand:
-                        shown[panel].light(cells, count + np.arange(len(cells)))
-                count += len(met[0])
+        return caption, layout.row([*items[:3], "→", single, *items[3:-2], "→", pile, "⋯", items[-1]])
 
     def _inspector(self, moment: Moment, trail: Trail) -> list[Placed]:
         case, sheet, (panel, at) = self.case, self.sheet, moment.subject
@@ -258,6 +189,8 @@ class Drawing:
                     terms, text.summed_letter(case, self.result), running, moment.term, self.width
                 )
             )
+        summed, letter = roles_of(case.op, self.result).summed, text.summed_letter(case, self.result)
+        blocks.append(self._words(inspector.subtotals(trail, summed, letter), 8.5))
         blocks.append(
             inspector.numbers(sheet, index if panel is sheet.result else None, running, moment.term)
         )

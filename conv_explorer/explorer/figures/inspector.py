@@ -15,6 +15,7 @@ from .trail import Trail
 
 LETTER_WIDTH = 0.21  # of the 9-point monospaced font, in cells
 DIGITS = 4  # of a factor
+MOST_SUBTOTALS = 8  # as in inspector.js
 
 
 def is_rounded(*factors: float) -> bool:
@@ -32,7 +33,7 @@ def _equation(term: Term) -> str:
 
 
 def chips(trail: Trail, term: int | None, framed: list[int], width: float, *, coloured: bool) -> Placed:
-    """Every term. Those after `term` are grey, and all unless `coloured`."""
+    """Every term. Grey are those after `term`, those of other planes, and all unless `coloured`."""
     labels = [*map(_label, *trail.factors()), *map(_label, trail.added())]
     if coloured:
         labels = [f"\xa0\xa0{label}" for label in labels]  # room for its number
@@ -47,7 +48,8 @@ def chips(trail: Trail, term: int | None, framed: list[int], width: float, *, co
         for line in lines:
             x, y = left + (width - sum(widths[n] for n in line)) / 2, y + 0.85
             for at in line:
-                face = pair_colour(at) if coloured and (term is None or at <= term) else "#f2f2f2"
+                is_lit = coloured and trail.planes_of(at) == trail.planes and (term is None or at <= term)
+                face = pair_colour(at) if is_lit else "#f2f2f2"
                 box = {
                     "facecolor": face,
                     "boxstyle": "round,pad=0.25",
@@ -60,6 +62,20 @@ def chips(trail: Trail, term: int | None, framed: list[int], width: float, *, co
                 x += widths[at]
 
     return Placed(width, 0.85 * len(lines), draw)
+
+
+def subtotals(trail: Trail, summed: str, letter: str) -> str:
+    """Which terms the grids show, if not all, and what each block adds. `letter` is written for `summed`."""
+    if len(trail.blocks) == 1 or not trail.per_block:
+        return ""
+    with np.errstate(all="ignore"):
+        sums = np.prod(trail.factors(), 0).reshape(len(trail.blocks), -1).sum(1)
+    parts = [
+        f"{number(value, DIGITS)} for {letter}={getattr(block, summed)}"
+        for block, value in zip(trail.blocks, sums, strict=True)
+    ]
+    drawn = f"The grids show the terms for {letter}={getattr(trail.planes, summed)}."
+    return f"{drawn} Subtotals: {', '.join(parts)}." if len(parts) <= MOST_SUBTOTALS else drawn
 
 
 def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Placed:

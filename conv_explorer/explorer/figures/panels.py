@@ -96,6 +96,9 @@ class Plane:
             return ["grey rows and columns in a box: skipped"] * bool(self._skipped().any())
         return [words for words, is_there in meanings.items() if is_there]
 
+    def holds(self, at: Index) -> bool:
+        return not self.is_empty[self._offset(at)]
+
     def _skipped(self) -> np.ndarray:
         """The cells of the box around what is lit whose row or column has nothing lit, as in heat.js."""
         skipped = np.zeros(self.values.shape, bool)
@@ -250,3 +253,13 @@ class Plane:
     def _draw_key(self, key: str) -> None:
         below = self.corner[1] + self.height + (0.6 if len(self.sizes) == 3 else 0.15)
         write(self._axes, self.corner[0] + self.width / 2, below, key, 7.5, va="top", color=SOFT)
+
+
+def legend_of(planes: list[Plane]) -> list[str]:
+    """Each pattern once. One that has several meanings says where it has which."""
+    found = {words: plane.panel.title for plane in planes for words in plane.legend()}
+    looks = [words.partition(":")[0] for words in found]
+    return [
+        f"{words} (in {title})" if looks.count(look) > 1 else words
+        for look, (words, title) in zip(looks, found.items(), strict=True)
+    ]

@@ -17,6 +17,16 @@ class Spot(NamedTuple):
     at: Index
 
 
+class Moment(NamedTuple):
+    """One frame: the cell whose sum is shown, the operand's cell whose reach is lit instead, and the step."""
+
+    planes: Planes
+    subject: Spot
+    probe: Spot | None = None
+    term: int | None = None
+    stamp: int | None = None
+
+
 def lead_of(case: Case, panel: Panel, planes: Planes) -> Index:
     lead = planes.lead(case.conv, panel.side) if panel.side else (0, 0)
     return min(lead[0], panel.values.shape[0] - 1), min(lead[1], panel.values.shape[1] - 1)
@@ -85,7 +95,7 @@ def through(case: Case, link: Window | Product, own: int, at: Index, planes: Pla
             lines.append([met[side][kept] for side in link.sides])
         cells = [_multiplied(line) for line in zip(*lines, strict=True)]
     is_term = np.ones(len(cells[0]), bool)
-    for panel, found in zip(link.operands, cells, strict=False):
+    for panel, found in zip(panels, cells, strict=True):
         if panel.ids is not None:
             is_term &= panel.ids[lead_of(case, panel, planes)][sources_of(panel, found)] != FILLER
     return [found[is_term] for found in cells]

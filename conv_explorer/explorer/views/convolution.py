@@ -12,7 +12,17 @@ from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
 from ..terms import PADDING, names_of, roles_of
 from ..text import letters_of
-from .parts import ending, fold_words, ids_of, padded_ids, picked_ids, plain_panel, rearranged, written_out
+from .parts import (
+    ending,
+    fold_words,
+    ids_of,
+    padded_ids,
+    picked_ids,
+    plain_panel,
+    planes_words,
+    rearranged,
+    written_out,
+)
 
 
 def sheet(case: Case, result: str) -> Sheet:
@@ -101,8 +111,9 @@ def _correlate(case: Case, result: str) -> list[Step]:
     total = _cropped(case, result, "w", values.swapaxes(0, 1))
     caption = (
         f"Slide {names['y']} over {names['x']} as if it were the kernel, with stride and dilation swapped: "
-        f"stride {compact(dilation)}, dilation {compact(stride)}. Samples are summed as channels would be."
+        f"stride {compact(dilation)}, dilation {compact(stride)}."
     )
+    caption += " Samples take the place of channels." * (len(x.values) > 1)
     return [*steps, _last_step(case, result, caption, [x, y], total, axes)]
 
 
@@ -138,6 +149,7 @@ def _last_step(
 ) -> Step:
     if total.side != "x" and np.any(total.ids == FILLER):
         caption += f" Crop to the size of {result}."
+    caption += planes_words(case, result)
     total.letters = letters_of(case, roles_of(case.op, result).side)
     operands = [replace(panel) for panel in operands]  # an earlier step shows them too
     link = Window(roles_of(case.op, result), operands, total, axes, "xwy")

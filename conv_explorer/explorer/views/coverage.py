@@ -8,7 +8,7 @@ import numpy as np
 from ..case import Case
 from ..sheet import Sheet
 from ..terms import Planes, roles_of, term_counts
-from .parts import fold_words, window_step
+from .parts import fold_words, planes_words, window_step
 
 
 def sheet(case: Case, result: str) -> Sheet:
@@ -21,7 +21,7 @@ def sheet(case: Case, result: str) -> Sheet:
     caption += _finding(case, result, per_axis, plane)
     if result == "output" and "bias" in case.operands:
         caption += " The bias is not counted."
-    step = window_step(counting, result, counts, caption)
+    step = window_step(counting, result, counts, caption + planes_words(case, result))
     final, comparison = step.panels[-1], counting.compare(result, counts)
     final.title, final.shaded, final.marks = f"terms per cell of {result}", True, comparison.marks
     return Sheet([step], final, counting.autograd(result), comparison, "the count")
@@ -33,21 +33,27 @@ def _finding(case: Case, result: str, per_axis: list[np.ndarray], plane: np.ndar
         return f"Every cell gets the same number: {most:,}."
     text = f"Cells get from {least:,} to {most:,} terms."
     # Far from the edges, a position is reached by the taps that fall on its remainder modulo the stride.
-    uneven = [
-        counts
+    scattered = [
+        (axis, counts)
         for axis, counts in zip(case.conv.geometry.axes, per_axis, strict=True)
         if roles_of(case.op, result).side == "x"
-        and axis.y_size > 1
-        and (axis.kernel % axis.stride or math.gcd(axis.dilation, axis.stride) > 1)
     ]
+    uneven = [
+        counts
+        for axis, counts in scattered
+        if axis.y_size > 1 and (axis.kernel % axis.stride or math.gcd(axis.dilation, axis.stride) > 1)
+    ]
+    dilated = [counts for axis, counts in scattered if axis.dilation > 1]
     dips = [dip for dip in map(_dips, uneven) if len(dip)]
     if any(dip.min() == 0 for dip in dips):
-        text += " Stride and dilation leave gaps between the cells that the kernel reaches."
+        text += " The kernel's steps leave gaps between the cells that it reaches."
     elif dips:
         pattern = "a checkerboard" if len(dips) > 1 else "stripes" if case.rank > 1 else "a ripple"
         text += f" The windows overlap unevenly, which leaves {pattern}."
     elif any(len(set(counts[counts > 0])) > 1 for counts in uneven):
         text += " Those where windows overlap get more."
+    elif any(len(_dips(counts)) for counts in dilated):
+        text += " Dilation leaves gaps in each window, and near the edges its neighbours fill them unevenly."
     else:
         text += " Only the edges of the tensor make the difference."
     return text + (f" In each channel, {dead:,} get{'s' if dead == 1 else ''} none." if dead else "")

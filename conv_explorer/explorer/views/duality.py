@@ -7,7 +7,18 @@ from ..case import Case
 from ..sheet import Sheet, Step
 from ..terms import PADDING, names_of, roles_of
 from ..text import title
-from .parts import collected, fold_words, ids_of, judged, padded_ids, picked_ids, rearranged, window_step
+from .parts import (
+    collected,
+    fold_words,
+    ids_of,
+    judged,
+    outside,
+    padded_ids,
+    picked_ids,
+    planes_words,
+    rearranged,
+    window_step,
+)
 
 DUAL_RESULTS = {"output": "grad_input", "grad_input": "output", "grad_weight": "grad_weight"}
 
@@ -17,22 +28,21 @@ def sheet(case: Case, result: str) -> Sheet:
     counterpart, side = DUAL_RESULTS[result], roles_of(case.op, result).side
     values = dual.kernel(counterpart)
     ours = window_step(case, result, collected(case, result, values, ids[side]), title(case))
-    caption = f"{title(dual)}.{remark}" if remark else title(dual)
-    theirs = window_step(dual, counterpart, values, caption)
+    theirs = window_step(dual, counterpart, values, title(dual))
     names = names_of(case.op, result)
     for panel in theirs.panels:  # so that each cell knows its twin
         assert panel.side is not None
-        panel.tensor, panel.ids, panel.filler = (
-            names[panel.side],
-            ids[panel.side],
-            panel.filler or "added zero",
-        )
+        panel.tensor, panel.ids = names[panel.side], ids[panel.side]
+        panel.filler = panel.filler or "added zero"
+        if panel.side == "x" and panel.ids.shape != case.shape(panel.tensor):
+            panel.outside, panel.filler = outside(case, panel.tensor), f"{case.op}'s padding"
     steps = [_input_first(step) if result == "grad_weight" else step for step in (ours, theirs)]
     bias = ", plus the bias" if result == "output" and "bias" in case.operands else ""
     headline = (
         f"{case.op}'s {result} is {dual.op}'s {counterpart}{bias}, with input and grad_output exchanged."
     )
     fold = fold_words(case, result)
+    headline += remark + planes_words(case, result)
     headline += (
         f"{fold} Lines join the tensors that hold the same numbers{', before that addition' if fold else ''}."
     )
@@ -54,7 +64,7 @@ def _dual(case: Case) -> tuple[Case, dict[str, np.ndarray], str]:
     settings["padding"], after = zip(*case.conv.padding, strict=True)
     if case.conv.padding_mode != "zeros" or settings["padding"] != after:
         ids["x"], settings["padding"] = padded_ids(case, names["x"]), (0,) * case.rank
-        remark = f" {op} has no such padding, so it is written out."
+        remark = f" {op} has no such padding, so below, the padding is made part of the tensor."
     # What is left of x after the last window: whole strides, and a remainder.
     axes = case.conv.geometry.axes
     spare = [

@@ -10,7 +10,7 @@ import numpy as np
 from ...geometry.tables import is_transposed
 from ..case import Case
 from ..sheet import FILLER, Note, Panel, Sheet, Step, Window, planar, require_drawable
-from ..terms import PADDING, frame_of, meetings, picked, roles_of
+from ..terms import PADDING, Planes, frame_of, meetings, picked, roles_of
 from ..text import SIGNS, letters_of
 
 
@@ -29,6 +29,14 @@ def fold_words(case: Case, result: str) -> str:
     if result != "grad_input" or case.conv.padding_mode == "zeros" or not np.any(case.conv.padding):
         return ""
     return " What lands on the padding is then added to the cell that the padding copies."
+
+
+def planes_words(case: Case, result: str) -> str:
+    """A sentence to append if the sum runs over more planes than the one that is drawn, else nothing."""
+    roles = roles_of(case.op, result)
+    count = len(Planes().blocks(case.conv, roles))
+    noun = "samples" if roles.summed == "n" else "channels"
+    return f" The sum also runs over {count:,} {noun}, of which one is drawn." * (count > 1)
 
 
 def plain_panel(case: Case, name: str, side: str, values: np.ndarray | None = None) -> Panel:
@@ -63,7 +71,7 @@ def _notes(case: Case, name: str, side: str) -> list[Note]:
             past = dead > table["padded"].max()
             reasons = {
                 ("added", "added by output_padding"): positions[::-1][: case.conv.output_padding[axis]],
-                ("dead", f"stride and dilation step over it, {effect}"): dead[~past],
+                ("dead", f"the windows step over it, {effect}"): dead[~past],
                 ("dead", f"the last window ends before it, {effect}"): dead[past],
             }
         for key, lines in reasons.items():

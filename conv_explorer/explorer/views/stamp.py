@@ -5,7 +5,7 @@ import numpy as np
 from ..case import Case
 from ..sheet import Sheet, require_drawable
 from ..terms import names_of, roles_of
-from .parts import collected, fold_words, ids_of, judged, padded_ids, rearranged, window_step
+from .parts import collected, fold_words, ids_of, judged, padded_ids, planes_words, rearranged, window_step
 
 CAPTIONS = {
     "scatter": "Each cell of {y} adds a copy of the kernel, scaled by that cell, to its window of {x}. "
@@ -23,7 +23,7 @@ def sheet(case: Case, result: str) -> Sheet:
     caption = CAPTIONS[primitive].format(**names)
     if primitive == "scatter" and np.any(case.conv.padding):
         caption += fold_words(case, result) or f" What lands outside {result} is dropped."
-    step = window_step(case, result, _stamped(case, result), caption)
+    step = window_step(case, result, _stamped(case, result), caption + planes_words(case, result))
     return judged(case, [step], step.panels[-1])
 
 

@@ -7,7 +7,7 @@ from ..case import Case
 from ..sheet import Sheet, Step, Window, planar
 from ..terms import names_of, roles_of
 from ..text import letters_of
-from .parts import fold_words, plain_panel, window_step
+from .parts import fold_words, plain_panel, planes_words, window_step
 
 _AT_EACH_STOP = "At each stop, multiply the cells that meet and add: that is one cell of"
 CAPTIONS = {
@@ -41,7 +41,8 @@ def _caption(case: Case, result: str) -> str:
     primitive = roles_of(case.op, result).primitive
     spacing = compact(case.settings["stride" if primitive == "correlate" else "dilation"])
     apart = "" if spacing == 1 else f", its cells {spacing} apart,"
-    return CAPTIONS[primitive].format(apart=apart, **names_of(case.op, result)) + fold_words(case, result)
+    caption = CAPTIONS[primitive].format(apart=apart, **names_of(case.op, result))
+    return caption + fold_words(case, result) + planes_words(case, result)
 
 
 def _beside_stock(ruled: np.ndarray, stock: np.ndarray) -> str:
@@ -63,6 +64,6 @@ def _bias_step(case: Case, values: np.ndarray) -> Step:
     axes = [UNIT._replace(x_size=size, y_size=size) for size in case.shape("output")[2:]]  # as one tap
     caption = (
         "A bias is added to every cell of its channel, "
-        "so its gradient is the sum of that channel of grad_output, over all samples."
+        "so its gradient is the sum of that channel of grad_output." + planes_words(case, "grad_bias")
     )
     return Step(caption, ["Σ", operand, "=", total], Window(roles, [operand], total, axes, "yw"))

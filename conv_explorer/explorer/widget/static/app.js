@@ -44,7 +44,8 @@ export class App {
     this.inspector.summary.after(this.history);
     this.stampStepper = new Stepper("stamp", (stamp) => this.sheet.goToStamp(stamp));
     this.inspector.stepper.node.after(this.stampStepper.node);
-    const parts = [this.above, this.controls.node, this.tabBar, this.inspector.comparison, this.notice, this.head, this.stage];
+    const strip = el("div", { class: "ce-strip" }, this.inspector.comparison, this.notice);
+    const parts = [this.above, this.controls.node, this.tabBar, strip, this.head, this.stage];
     this.node = el("div", { class: "conv-explorer" }, parts, this.inspector.node, this.formula, this.code.node, this.foot);
     this.node.addEventListener("keydown", (event) => this.key(event));
     lightLettersIn(this.node);
@@ -115,6 +116,7 @@ export class App {
     const alert = (/** @type {Child[]} */ ...words) => el("p", { role: "alert" }, ...words);
     const message = form.message?.replace(/^(the|an?) /, (word) => word[0].toUpperCase() + word.slice(1)); // a setting's name keeps its case
     const back = form.refused && button(form.refused.length ? "Take back" : "OK", null, () => this.line.ask({ do: "take_back" }));
+    this.notice.classList.toggle("ce-lasting", isCut || isSilent);
     if (isCut) patch(this.notice, alert(CUT));
     else if (form.busy) patch(this.notice, el("p", { role: "status" }, el("progress"), form.busy));
     else patch(this.notice, isSilent ? alert(SILENT) : Boolean(message) && alert(message, " ", back));

@@ -88,7 +88,7 @@ export class Grid {
     const scale = heatScale(values),
       isShaded = panel.shaded || !hasNumbers || !panel.scene.whole;
     const looks = { numbers: hasNumbers, colours: !hasNumbers, shaded: isShaded, map: isMap, wide: hasNumbers && stretch > 1, matrix: panel.place };
-    Object.assign(looks, { few: this.isFew, zoomed: this.viewport.memory.zoom > 1, ruled: panel.letters.length > 2 });
+    Object.assign(looks, { folds: panel.folds, few: this.isFew, zoomed: this.viewport.memory.zoom > 1, ruled: panel.letters.length > 2 });
     const classes = Object.entries(looks).flatMap(([name, holds]) => (holds ? [`ce-${name}`] : []));
     this.body.className = ["ce-grid", `ce-rank-${lines.length}`, ...classes].join(" ");
     const sizes = { rows: rows.length, cols: cols.length, side, stretch };
@@ -203,7 +203,7 @@ export class Grid {
       axis > 0 && "×",
       el("span", { "data-letter": letters.at(axis - shape.length) }, String(size)),
     ]);
-    return [el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && (shape[0] > 1 ? " cells" : " cell"))];
+    return [el("b", {}, panel.title), el("small", {}, sizes, shape.length === 1 && (shape[0] > 1 ? " cells" : " cell"), panel.isUnfolded && " and padding")];
   }
 
   /** @param {Position} at @param {string} text @param {boolean} isWrong */

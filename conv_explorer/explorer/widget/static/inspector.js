@@ -27,7 +27,7 @@ export class Inspector {
     this.actions = actions;
     this.stepper = new Stepper("term", (term) => actions.goToTerm(term));
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
-    this.stepper.slider.after(this.cellPlayer.node);
+    this.stepper.node.prepend(this.cellPlayer.node);
     this.stepper.node.append(this.factors);
     const parts = [this.terms, this.subtotals, this.stepper.node, this.charts, this.summary];
     this.node = el("section", { class: "ce-inspector" }, parts);
@@ -115,6 +115,7 @@ export class Inspector {
       parts.filter(Boolean).map(addend),
       isWhole && sum.count > 0 && el("b", {}, `${equalSign(listed, FACTOR_DIGITS, digest?.total)} ${numberText(digest?.total)}`),
       stamped.length > 0 && el("small", {}, "(framed: what this stamp adds)"),
+      Boolean(scaler) && term === null && !stamped.length && shown.length === sum.perBlock && el("small", {}, "(this stamp adds none of them)"),
       sum.fillers > 0 &&
         el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with ${filler})`),
     );

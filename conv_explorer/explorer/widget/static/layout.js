@@ -56,9 +56,9 @@ function productLayout(items, grids, matrices) {
  * @type {(items: (Grid | string)[]) => Layout} */
 export function pileLayout(items) {
   const grids = items.filter((item) => typeof item !== "string"),
-    piled = grids.slice(-3);
-  const column = el("div", { class: "ce-item ce-piled" }, sign("→"), el("div", { class: "ce-sources" }, piled.map((grid) => grid.node)));
-  return { nodes: [...rowsOf(items.slice(0, items.indexOf(""))), column], size: () => [widthOfRow(grids.slice(0, -2)), 5] };
+    piled = items.slice(items.indexOf("") + 2).map((item) => (typeof item === "string" ? sign(item) : item.node));
+  const column = el("div", { class: "ce-item ce-piled" }, sign("→"), el("div", { class: "ce-sources" }, piled));
+  return { nodes: [...rowsOf(items.slice(0, items.indexOf(""))), column], size: () => [widthOfRow(grids.slice(0, 3)), 5] };
 }
 
 /** @type {(items: (Grid | string)[], wires?: Wires) => Layout} */

@@ -4,10 +4,18 @@ import { counted, product, range } from "./dom.js";
 import { NO_CELL } from "./panel.js";
 import { Fold, Sum, cellAt, countOf, linesThrough } from "./sums.js";
 
-const MOST_TRACED = 100; // cells that are followed one by one from a rearranged copy
+export const MOST_TRACED = 100; // cells that are followed one by one from a rearranged copy
 
 /** Areas by panel, for `Grid.light`. @extends {Map<Panel, Area[]>} */
 export class Lights extends Map {
+  isPartial = false;
+
+  /** As many as are followed one by one. @type {<T>(cells: T[]) => T[]} */
+  traced(cells) {
+    this.isPartial ||= cells.length > MOST_TRACED;
+    return cells.slice(0, MOST_TRACED);
+  }
+
   add(/** @type {Panel} */ panel, /** @type {string} */ kind, /** @type {Area} */ area) {
     if (!this.has(panel)) this.set(panel, []);
     this.get(panel).push({ kind, ...area });
@@ -42,14 +50,18 @@ export function lightOrigins(lights, panels, links, planes) {
   for (const panel of linked.filter(({ ids }) => ids)) {
     const earlier = panels.find((other) => other.title === panel.title && !linked.includes(other));
     for (const area of (earlier && lights.get(panel)) ?? []) if (area.kind !== "twin") lights.add(earlier, area.kind, area);
-    for (const area of (lights.get(panel) ?? []).filter(({ number }) => number)) {
-      for (const place of range(0, Math.min(countOf(area.lines), MOST_TRACED))) {
-        const spot = { panel, at: cellAt(area.lines, place) },
-          term = area.number(place);
-        for (const origin of term === undefined ? [] : origins) {
-          for (const at of twinsIn(origin, spot, planes)) lights.addCell(area.kind, { panel: origin, at }, () => term);
-        }
-      }
+    lightCopied(lights, panel, origins.filter(({ tensor }) => tensor === panel.tensor), planes);
+  }
+}
+
+/** The terms that are lit in a copy, in the panels of the tensor itself.
+ * @param {Lights} lights @param {Panel} copy @param {Panel[]} origins @param {Planes} planes */
+function lightCopied(lights, copy, origins, planes) {
+  for (const panel of origins) {
+    for (const { kind, lines, number } of (lights.get(copy) ?? []).filter((area) => area.number)) {
+      const places = range(0, countOf(lines)).filter((place) => number(place) !== undefined);
+      const found = places.flatMap((place) => twinsIn(panel, { panel: copy, at: cellAt(lines, place) }, planes).map((at) => ({ at, place })));
+      for (const { at, place } of lights.traced(found)) lights.addCell(kind, { panel, at }, () => number(place));
     }
   }
 }
@@ -66,7 +78,7 @@ export function sumFor(scene, link, spot, planes, isFinal) {
 
 /** @param {Lights} lights @param {Scene} scene @param {Sum} sum @param {number} term */
 export function lightSum(lights, scene, sum, term) {
-  for (const [place, part] of (sum instanceof Fold ? sum.parts(scene, MOST_TRACED) : []).entries()) {
+  for (const [place, part] of (sum instanceof Fold ? sum.parts(scene, lights.traced(sum.cells).length) : []).entries()) {
     part.operands.forEach((panel, k) => {
       const [area] = part.areas(k);
       lights.add(panel, "partner", {
@@ -93,33 +105,48 @@ export function lightOtherSum(lights, scene, sum, listed) {
 }
 
 /** Light the result's cells that an operand's cell reaches, and its partners. Returns how many, in words.
- * @param {Lights} lights @param {Scene} scene @param {Link} link @param {Spot} spot @param {Planes} planes */
-export function lightReach(lights, scene, link, spot, planes) {
+ * `final` is the result itself, where the link only gives a rearranged copy of it.
+ * @param {Lights} lights @param {Scene} scene @param {Link} link @param {Spot} spot @param {Planes} planes @param {Panel} [final] */
+export function lightReach(lights, scene, link, spot, planes, final) {
   const { result } = link;
   if (spot.panel === link.bias) {
-    lights.add(result, "lit", { lines: result.sizes.map((size) => range(0, size)) });
+    lights.add(final ?? result, "lit", { lines: (final ?? result).sizes.map((size) => range(0, size)) });
     return "It is added to every cell of its channel.";
   }
+  const isRearranged = [...link.operands, result].some((panel) => panel.ids),
+    ids = new Set();
   let count = 0,
-    reached = 0;
+    reached = 0,
+    isWhole = true;
   link.operands.forEach((operand, own) => {
-    for (const cell of twinsIn(operand, spot, planes).slice(0, MOST_TRACED)) {
+    const cells = twinsIn(operand, spot, planes);
+    isWhole &&= cells.length <= MOST_TRACED;
+    for (const cell of lights.traced(cells)) {
       const { lines } = linesThrough(link, own, cell),
         partner = link.operands[1 - own],
         first = count;
-      const isFiller = (/** @type {number} */ place) =>
-        partner?.ids && partner.id(partner.lead(planes), cellAt(lines[1 - own], place)) === NO_CELL;
-      const number = (/** @type {number} */ place) => (isFiller(place) ? undefined : first + place);
+      /** @param {Panel} panel @param {Lines} its @param {number} place */
+      const idAt = (panel, its, place) => panel.id(panel.lead(planes), cellAt(its, place));
+      // A product with a filler, or one that belongs to no cell of the result, is no term.
+      const terms = new Map();
+      for (const place of isRearranged ? range(0, countOf(lines.at(-1))) : []) {
+        const id = idAt(result, lines.at(-1), place);
+        if (id === NO_CELL || idAt(partner, lines[1 - own], place) === NO_CELL) continue;
+        terms.set(place, first + terms.size);
+        ids.add(id);
+      }
+      const number = (/** @type {number} */ place) => (isRearranged ? terms.get(place) : first + place);
       lights.add(result, "lit", { lines: lines.at(-1), number });
       if (partner) lights.add(partner, "partner", { lines: lines[1 - own], number });
-      count += countOf(lines.at(-1));
+      count += isRearranged ? terms.size : countOf(lines.at(-1));
       reached += product(lines.at(-1).map((line, axis) => new Set(line.map((at) => result.source(axis, at))).size));
     }
   });
-  if (!link.operands.includes(spot.panel) || link.operands.some((operand) => operand.ids)) return "";
+  if (final) lightCopied(lights, result, [final], planes);
+  if (!isWhole || (scene.view === "duality" && (isRearranged || !link.operands.includes(spot.panel)))) return "";
   // The letter that the result has and the operand lacks: each of its values is another plane.
   const [ms, cs] = scene.groupSizes,
-    others = { x: ms, y: cs, w: scene.shapes.input[0] }[spot.panel.side];
+    others = link.axes && { x: ms, y: cs, w: scene.shapes.input[0] }[spot.panel.side];
   const more = others > 1 && link.operands.length > 1 && count ? ` in each of ${others} planes` : "";
-  return `It reaches ${counted(reached, "cell")} of ${result.tensor}${more}.`;
+  return `It reaches ${counted(isRearranged ? ids.size : reached, "cell")} of ${result.tensor}${more}.`;
 }

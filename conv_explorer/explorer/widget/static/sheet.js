@@ -7,7 +7,7 @@
 import { clamp, el, isNotebookKey, patch } from "./dom.js";
 import { Grid } from "./grid.js";
 import { layOut, pileLayout, stepElement } from "./layout.js";
-import { Lights, lightOrigins, lightOtherSum, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
+import { Lights, MOST_TRACED, lightOrigins, lightOtherSum, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
 import { unbroken } from "./numbers.js";
 import { NO_CELL, Panel, Piece, isSame, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
@@ -24,8 +24,14 @@ const STARTS_A_NUMBER = /^(Enter|[-+.\dni])$/i; // n for nan, i for inf
 const REST_MS = 400; // longer than a pointer takes to cross a cell on its way elsewhere
 const SMALLEST_CELL = 21; // pixels, as in grids.css
 const INVITATION = "Point at any cell to see where it comes from, or where it goes.";
-const STRIPES = "A striped cell is in several terms.";
-const VEIL = "Grey rows and columns in a box are skipped.";
+/** What the patterns of light mean, by the cells that have them. */
+const PATTERNS = [
+  [".ce-numbers:not(.ce-shaded) .ce-shared", "A striped cell is in several terms."],
+  [".ce-box > svg", "Grey rows and columns in a box are skipped."],
+  [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey cells give no term."],
+  [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."],
+  [".ce-landed", "The grey cells give it by other terms."],
+];
 const WHILE_PINNED = "Click another cell to move the pin, or this one to let go.";
 
 export class Sheet {
@@ -152,27 +158,28 @@ export class Sheet {
     if (this.term >= this.sum.count) this.term = null;
     const spot = probe ?? subject,
       facts = [spot.panel.describe(spot.panel.lead(planes), (isSame(spot, this.hovered) && this.hovered.via) || spot.at)];
+    const isLinked = this.links.some((link) => link.result === final);
     lightTwins(lights, this.panels, spot, planes);
     if (!probe) {
       lightSum(lights, scene, this.sum, this.term);
       for (const sum of sums) if (sum !== this.sum) lightOtherSum(lights, scene, sum, this.sum);
-    } else if (!probe.isEmpty) facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes)));
+    } else if (!probe.isEmpty) facts.push(...this.links.map((link) => lightReach(lights, scene, link, probe, planes, isLinked ? undefined : final)));
     lightOrigins(lights, this.panels, this.links, planes);
     if (!probe && subject.panel.folds) lights.add(subject.panel, "met", { lines: subject.at.map((at, axis) => subject.panel.copies(axis, at)) });
     const isStamping = stamps && probe?.panel === stamps.scaler && !probe.isEmpty,
       scaler = stamps && { panel: stamps.scaler, at: isStamping ? probe.at : this.kept.stamp };
-    if (stamps && probe) lights.addCell("pointed", subject);
+    if (probe && (stamps || this.isPinned)) lights.addCell("explained", subject);
     if (stamps && !isStamping) lights.addCell("twin", scaler);
     const isHeld = probe ? isSame(probe, this.kept.probe) : this.isPinned;
     lights.addCell(probe?.isEmpty ? "met" : isHeld ? "pinned" : "pointed", spot);
     const areasOf = (/** @type {Grid} */ grid) => lights.get(grid.panel) ?? [];
     for (const viewport of this.viewports) viewport.follow(areasOf, viewport === this.grids[this.hovered?.panel.number]?.viewport);
     for (const grid of this.grids) grid.light(areasOf(grid));
-    if (this.grids.some(({ body }) => body.matches(".ce-numbers:not(.ce-shaded)") && body.querySelector(".ce-shared"))) facts.push(STRIPES);
-    if (this.grids.some(({ body }) => body.querySelector(".ce-box > svg"))) facts.push(VEIL);
+    for (const [selector, words] of PATTERNS) if (this.grids.some(({ node }) => node.querySelector(selector))) facts.push(words);
+    if (lights.isPartial) facts.push(`Only the first ${MOST_TRACED} are traced to the other grids.`);
     if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);
     else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another.");
-    patch(this.status, unbroken(facts.join(" ")));
+    patch(this.status, unbroken(facts.filter(Boolean).join(" ")));
     stamps?.show(planes, scaler.at, isStamping, subject.at);
 
     const { panel, at } = subject,

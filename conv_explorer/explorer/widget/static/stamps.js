@@ -1,6 +1,6 @@
 // What the stamp view adds: the copy that one cell adds, and the pile up to and including it.
 
-import { product } from "./dom.js";
+import { product, range } from "./dom.js";
 import { Grid } from "./grid.js";
 import { numberText } from "./numbers.js";
 import { Panel, ravel, unravel } from "./panel.js";
@@ -24,9 +24,9 @@ export class Stamps {
     for (const grid of this.grids) grid.viewport.draw([0, 0, 0]); // so that the sheet knows their sizes
   }
 
-  /** A step's items with the stamp and the pile before its result. @param {(Grid | string)[]} items */
+  /** A step's items with the stamp and the pile before its result. A bias joins after the stamp. @param {(Grid | string)[]} items */
   among(items) {
-    return [...items.slice(0, -2), "", "→", this.grids[0], "→", this.grids[1], "⋯", items.at(-1)];
+    return [...items.slice(0, 3), "", "→", this.grids[0], ...items.slice(3, -2), "→", this.grids[1], "⋯", items.at(-1)];
   }
 
   /** Where the result folds its padding, this has yet to: its values include the padding. @param {string} title */
@@ -95,7 +95,9 @@ export class Stamps {
       grid.viewport.refit();
       const landed = isPaired ? { kind: "lit", lines, number: (/** @type {number} */ place) => place } : { kind: "landed", lines };
       grid.viewport.follow(() => [landed]);
-      grid.light([landed, { kind: "pointed", lines: cell.map((position, axis) => grid.panel.copies(axis, position)) }]);
+      const copies = cell.map((position, axis) => grid.panel.copies(axis, position));
+      const held = range(0, countOf(copies)).map((place) => cellAt(copies, place)).filter((one) => grid.panel.value([0, 0], one) !== undefined);
+      grid.light([landed, ...held.map((one) => ({ kind: "explained", lines: one.map((position) => [position]) }))]);
     }
     const scale = numberText(this.scaler.value(lead, at));
     const detail = `: scaled by ${this.scaler.name(lead, at)}\u00a0=\u00a0${scale}${bias ? "; the pile starts from the bias" : ""}`;
