@@ -235,3 +235,12 @@ def test_a_figure_traces_an_operand_to_the_cells_of_the_result_that_it_reaches(v
     lighting = Lighting(drawing.case, drawing.sheet, moment, drawing.trail(moment), is_pinned=False)
     lit = {tuple(at) for cells, _ in lighting.shown[drawing.sheet.result].lit for at in cells.tolist()}
     assert lit == {(row, col) for row in (0, 1) for col in (1, 2, 3)}
+
+
+def test_a_figures_key_has_only_the_patterns_that_are_drawn():
+    for preset, drawn, absent in (
+        ("output-padding", "dotted", "hatched"),
+        ("dead-rows", "hatched", "dotted"),
+    ):
+        found = words(drawing_of(ce.explore(preset=preset, result="grad_weight", backend="reference")))
+        assert drawn in found and absent not in found

@@ -132,6 +132,8 @@ class Drawing:
         """Each step with its caption."""
         case, steps = self.case, self.sheet.steps
         rows = [[shown[item] if isinstance(item, Panel) else item for item in step.items] for step in steps]
+        if len(trail.blocks) > 1:  # the planes that aren't drawn add to the result too
+            rows = [["+ ⋯ =" if item == "=" else item for item in row] for row in rows]
         if self.view == "duality":
             return [(steps[0].caption, layout.twinned(*rows))]
         if moment.stamp is not None:

@@ -74,8 +74,9 @@ def subtotals(trail: Trail, summed: str, letter: str) -> str:
         f"{number(value, DIGITS)} for {letter}={getattr(block, summed)}"
         for block, value in zip(trail.blocks, sums, strict=True)
     ]
+    parts += [f"{number(bias, DIGITS)} from the bias" for bias in trail.added()]
     drawn = f"The grids show the terms for {letter}={getattr(trail.planes, summed)}."
-    return f"{drawn} Subtotals: {', '.join(parts)}." if len(parts) <= MOST_SUBTOTALS else drawn
+    return f"{drawn} Subtotals: {', '.join(parts)}." if len(sums) <= MOST_SUBTOTALS else drawn
 
 
 def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Placed:

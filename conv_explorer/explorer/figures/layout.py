@@ -44,9 +44,8 @@ def joined(blocks: Sequence[Placed], *, down: bool = False) -> Placed:
 def _block(item: Plane | str, title_below: bool = False) -> Placed:
     if isinstance(item, str):
         size = 26 if item == "⋆" else 16  # the star's glyph is small
-        return Placed(
-            SIGN_WIDTH, 0, lambda axes, x, y: write(axes, x + SIGN_WIDTH / 2, y, item, size, color=SOFT)
-        )
+        room = SIGN_WIDTH + 0.4 * len(item[1:])
+        return Placed(room, 0, lambda axes, x, y: write(axes, x + room / 2, y, item, size, color=SOFT))
     has_key = item.panel.shaded or not item.has_numbers
     width, margin = max(item.width, 0.27 * len(item.title) + 1, 4.5 * has_key), TITLE_HEIGHT + 0.5 * has_key
 

@@ -82,18 +82,19 @@ class Plane:
 
     def legend(self) -> list[str]:
         """What the patterns of its cells mean."""
-        panel, kinds = self.panel, {note.kind for note in self.panel.notes}
+        if not self.has_numbers:
+            return ["grey rows and columns in a box: skipped"] * bool(self._skipped().any())
+        panel = self.panel
+        hatches = {self._hatch(np.array(at)) for at in np.ndindex(self.sizes)} if panel.notes else set()
         is_ghost = self.is_empty | self.is_outside
         has_ghosts = panel.filler and (is_ghost.any() or self.values.size > math.prod(self.sizes))
         look = "dashed" if not panel.place else "faint" if self.values[is_ghost].any() else "blank"
         meanings = {
             f"{look}: {panel.filler.partition(':')[0]}": has_ghosts,
-            "hatched: in no term": "dead" in kinds,
-            "dotted: added by output_padding": "added" in kinds,
-            "striped: in several terms": self.has_numbers and any(len(t) > 1 for t in self._terms().values()),
+            "hatched: in no term": "///" in hatches,
+            "dotted: added by output_padding": "..." in hatches,
+            "striped: in several terms": any(len(t) > 1 for t in self._terms().values()),
         }
-        if not self.has_numbers:
-            return ["grey rows and columns in a box: skipped"] * bool(self._skipped().any())
         return [words for words, is_there in meanings.items() if is_there]
 
     def holds(self, at: Index) -> bool:
@@ -175,11 +176,7 @@ class Plane:
             is_ghost = self.is_empty[offset] or self.is_outside[offset] or is_padding
             if panel.folds and is_padding and not lit and sources_of(panel, at[None]) in self.outlined:
                 terms = [UNPAIRED]  # it is added to the cell in hand
-            kinds = {
-                note.kind
-                for note in panel.notes
-                if any(p in line for p, line in zip(at, note.lines, strict=True))
-            }
+            hatch = None if is_ghost else self._hatch(at)
             face = shades[offset] * 0.6 + 0.4 if panel.shaded and not is_ghost else "white"
             x, y = self._box(
                 offset,
@@ -189,12 +186,16 @@ class Plane:
                 if is_padding or (is_ghost and panel.filler and not panel.place)
                 else "-",
                 linewidth=0.8,
-                hatch=None if is_ghost or not kinds else "..." if "added" in kinds else "///",
+                hatch=hatch,
                 zorder=1 if is_ghost else 2,
             )
             is_written = panel.ids is not None and not panel.frames and panel.tensor and (panel.side or value)
             if not self.is_empty[offset] or is_written:
-                style = {"color": INK if terms else "#999999", "style": "italic"} if is_ghost else {}
+                style: dict[str, Any] = (
+                    {"color": INK if terms else "#999999", "style": "italic"} if is_ghost else {}
+                )
+                if hatch and not terms and not panel.shaded:  # a dot or a stroke would pass for a sign
+                    style["bbox"] = {"facecolor": "white", "edgecolor": "none", "pad": 1}
                 write(
                     self._axes, x + width / 2, y + 0.56, cell_text(value), 11 if width == 1 else 8.5, **style
                 )
@@ -204,6 +205,14 @@ class Plane:
                 write(self._axes, x + width - 0.17, y + 0.2, "✗", 8, color=ALARM)
         if panel.shaded:
             self._draw_key(key)
+
+    def _hatch(self, at: np.ndarray) -> str | None:
+        kinds = {
+            note.kind
+            for note in self.panel.notes
+            if any(p in line for p, line in zip(at, note.lines, strict=True))
+        }
+        return "..." if "added" in kinds else "///" if kinds else None
 
     def _draw_terms(self, x: float, y: float, terms: list[int]) -> None:
         """Behind a cell a stripe for each of its terms, and along its edges their numbers, as in pairs.js."""
