@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...geometry import UNIT, compact
+from ...geometry import UNIT, Shape
 from ..case import Case
 from ..sheet import Sheet, Step, Window, planar
 from ..terms import names_of, roles_of
@@ -39,10 +39,16 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _caption(case: Case, result: str) -> str:
     primitive = roles_of(case.op, result).primitive
-    spacing = compact(case.settings["stride" if primitive == "correlate" else "dilation"])
-    apart = "" if spacing == 1 else f", its cells {spacing} apart,"
+    apart = _apart(case.settings["stride" if primitive == "correlate" else "dilation"])
     caption = CAPTIONS[primitive].format(apart=apart, **names_of(case.op, result))
     return caption + fold_words(case, result) + planes_words(case, result)
+
+
+def _apart(spacing: Shape) -> str:
+    """How the operand that slides is spread out, if it is."""
+    nouns = ["cells"] if len(set(spacing)) == 1 else ["planes", "rows", "columns"][-len(spacing) :]
+    spread = [f"its {noun} {step} apart" for noun, step in zip(nouns, spacing, strict=False) if step > 1]
+    return f", {' and '.join(spread)}," if spread else ""
 
 
 def _beside_stock(ruled: np.ndarray, stock: np.ndarray) -> str:

@@ -22,7 +22,7 @@ export function fill(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...c
 }
 
 /** As `fill`, but nodes that are there already are only corrected, so they keep the focus.
- * It is faster too: for any element that comes or goes, JupyterLab's `:has` rules restyle the whole output. */
+ * It is faster too: for any element that comes or goes, the `:has` rules of display.py restyle the whole output. */
 export function patch(/** @type {ParentNode} */ node, /** @type {Child[]} */ ...children) {
   morphChildren(node, fill(document.createDocumentFragment(), ...children));
 }
