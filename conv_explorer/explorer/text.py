@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -55,6 +56,12 @@ def cell_text(value: float) -> str:
         digits, exponent = f"{value:.1e}".split("e")
         return f"{digits.removesuffix('.0') if is_exact(f'{value:.1e}', value) else digits}e{int(exponent)}"
     return number(float(value), 2 if size < 1 else 3)
+
+
+def by_axis(counts: Sequence[int], cell: str = "cell") -> list[tuple[int, str]]:
+    """A count for each axis with what it counts, or one for all if they are the same."""
+    nouns = [cell] if len(set(counts)) == 1 else ["plane", "row", "column"][-len(counts) :]
+    return list(zip(counts, nouns, strict=False))
 
 
 def cell_name(tensor: str, index: tuple[int, ...]) -> str:

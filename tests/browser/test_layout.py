@@ -248,3 +248,9 @@ def test_a_long_sum_explains_its_grey_lines_and_the_axes_of_its_chart(opened):
     assert "Grey rows and columns" in explorer.text("status")
     expect(explorer.root.locator(".ce-scale span")).to_have_text(["0", "-400"])
     assert explorer.text("scaled").endswith("terms 1 to 400")
+
+
+def test_the_planes_of_a_rearranged_volume_have_names(opened):
+    explorer = opened(width=PHONE, op="conv3d", preset="strided", result="grad_input", view="convolution")
+    names = explorer.root.locator('[data-panel="grad_output, spread"] .ce-depth')
+    expect(names).to_have_text([f"plane {depth}" for depth in range(4)] * 2)

@@ -26,6 +26,8 @@ def test_the_rule_for_the_zeros_gives_the_number_beside_it(mode):
         ({"dilation": 2}, "terms", "output", "weight, its cells 2 apart,"),
         ({"stride": (1, 2)}, "terms", "grad_weight", "grad_output, its columns 2 apart, over"),
         ({"stride": (3, 2)}, "terms", "grad_weight", "its rows 3 apart and its columns 2 apart,"),
+        ({"dilation": 2}, "terms", "grad_weight", "over input, 2 cells at a time."),
+        ({"stride": (1, 2)}, "terms", "output", "over input, 1 row or 2 columns at a time."),
         ({"padding": 1}, "stamp", "grad_input", "outside grad_input is dropped"),
         ({"bias": True}, "coverage", "output", "bias is not counted"),
         ({"batch": 2}, "matrix", "grad_weight", "products are added"),

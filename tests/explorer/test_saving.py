@@ -15,6 +15,7 @@ from conv_explorer.explorer.figures.animation import moments
 from conv_explorer.explorer.figures.drawing import Drawing
 from conv_explorer.explorer.figures.lighting import Lighting
 from conv_explorer.explorer.figures.panels import Plane
+from conv_explorer.explorer.figures.picture import UNPAIRED, pair_colour
 from conv_explorer.explorer.figures.trail import Spot, stamp_count, stamped
 from conv_explorer.explorer.views import VIEWS
 from conv_explorer.geometry.tables import OPERATORS, RESULTS
@@ -145,7 +146,7 @@ def test_figures_have_their_lines(op, view, count):
 
 @pytest.mark.parametrize(
     ("preset", "patterns"),
-    [("plain", ""), ("reflect", "dashed"), ("dead-rows", "hatched"), ("output-padding", "hatched dotted")],
+    [("plain", ""), ("reflect", "dashed"), ("dead-rows", "hatched"), ("output-padding", "dotted")],
 )
 def test_a_figure_explains_its_patterns_and_its_letters(preset, patterns):
     written = words(drawing_of(ce.explore(preset=preset, backend="reference"))).replace("\xa0", " ")
@@ -237,10 +238,17 @@ def test_a_figure_traces_an_operand_to_the_cells_of_the_result_that_it_reaches(v
     assert lit == {(row, col) for row in (0, 1) for col in (1, 2, 3)}
 
 
-def test_a_figures_key_has_only_the_patterns_that_are_drawn():
-    for preset, drawn, absent in (
-        ("output-padding", "dotted", "hatched"),
-        ("dead-rows", "hatched", "dotted"),
-    ):
-        found = words(drawing_of(ce.explore(preset=preset, result="grad_weight", backend="reference")))
-        assert drawn in found and absent not in found
+@pytest.mark.parametrize(
+    ("settings", "cell", "count", "meaning"),
+    [
+        ({"preset": "reflect"}, [0, 0, 1, 1], 3, "padding that is added to the framed cell"),
+        ({"padding": 1, "result": "output"}, [0, 0, 0, 0], 5, "gives no term"),
+        ({"preset": "strided", "view": "convolution"}, [0, 0, 1, 1], 2 * 5, "gives no term"),  # in both steps
+        ({"padding": 1, "result": "output"}, [0, 0, 2, 2], 0, None),
+    ],
+)
+def test_a_figure_says_what_its_grey_cells_are(settings, cell, count, meaning):
+    drawing = drawing_of(ce.explore(**{"result": "grad_input", **settings}, backend="reference"), cell=cell)
+    faces = [patch.get_facecolor()[:3] for patch in drawing.figure().axes[0].patches]
+    assert faces.count(pair_colour(UNPAIRED)) == count
+    assert f"grey: {meaning}" in words(drawing) if meaning else "grey" not in words(drawing)

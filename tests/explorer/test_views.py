@@ -193,6 +193,8 @@ def test_the_key_explains_what_is_drawn(view, result, signs):
             {"stride": 2, "padding": 2},
             "Spread grad_output out, with 1 zero between its cells (stride − 1). Flip",
         ),
+        ({"stride": (1, 2), "padding": 2}, "Spread grad_output out, with 1 column of zeros between"),
+        ({"padding": (2, 0)}, "Pad grad_output by 2 columns of zeros at the start and 2 columns of"),
         ({"padding": 3}, "Crop grad_output by 1 cell at the start and 1 cell at the end."),
         ({"padding": 2}, "Flip the kernel."),
     ],

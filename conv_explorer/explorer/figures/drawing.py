@@ -178,6 +178,8 @@ class Drawing:
         heading = f"{name} has {len(trail):,} term{'' if len(trail) == 1 else 's'}"
         if len(trail) <= MOST_LISTED and inspector.is_rounded(*np.ravel(trail.factors()), *trail.added()):
             heading += ", shown rounded"
+        if trail.is_fold and len(trail):
+            heading += f" (cells of {trail.operands[0].title})"
         framed = []
         if len(trail) <= MOST_LISTED and moment.stamp is not None:
             framed = trail.terms_with(stamp_at(case, self.links[0], moment.planes, moment.stamp)[1])

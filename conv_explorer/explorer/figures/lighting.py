@@ -4,6 +4,7 @@ import numpy as np
 
 from ..case import Case
 from ..sheet import Panel, Product, Sheet, Window
+from ..terms import Index
 from .panels import Plane
 from .picture import UNPAIRED
 from .trail import Moment, Spot, Trail, lead_of, stamp_at, through, twins
@@ -50,6 +51,7 @@ class Lighting:
             for panel in (panel for panel in self.shown if panel not in linked):
                 if panel.title == copy.title:
                     self.shown[panel].lit += self.shown[copy].lit
+                    self.shown[panel].met += self.shown[copy].met
                 elif panel.ids is None and panel.tensor == copy.tensor:
                     self._copied(copy, panel)
 
@@ -72,11 +74,20 @@ class Lighting:
                 met = through(self.case, link, 2, tuple(at), self.planes)
                 for panel, cells in zip(link.operands, met, strict=False):
                     shown[panel].lit.append((cells, np.full(len(cells), terms[place])))
+        elif isinstance(link, Window):
+            self._met(link, tuple(twins(self.case, subject, link.result, self.planes)[0]))
         for panel, cells in zip(trail.operands, trail.cells, strict=True):
             shown[panel].light(cells[is_due], terms[is_due])
             shown[panel].outlined += map(tuple, cells[terms == term])
         if trail.bias and term in (None, len(trail) - 1):
             shown[trail.bias].lit.append((np.zeros((1, self.case.rank), int), np.array([len(trail) - 1])))
+
+    def _met(self, link: Window, at: Index) -> None:
+        """The whole window, of which padding and inserted zeros give no term."""
+        met = through(self.case, link, len(link.operands), at, self.planes, with_empty=True)
+        for panel, cells in zip(link.operands, met, strict=False):
+            if self.shown[panel].has_numbers:
+                self.shown[panel].met += map(tuple, cells)
 
     def _reach(self, link: Window | Product, probe: Spot) -> None:
         panels, count = [*link.operands, link.result], 0

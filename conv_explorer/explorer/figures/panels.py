@@ -14,7 +14,7 @@ from ..sheet import FILLER, Panel
 from ..terms import PADDING, Border, Index, picked
 from ..text import cell_text
 from .picture import ALARM, INK, LINE, SOFT, UNPAIRED, heat_image, pair_colour, write
-from .trail import sources_of
+from .trail import copies, sources_of
 
 MAP_SIDE = 7  # of a plane that has too many cells for numbers
 MAP_PIXELS = 1024  # more than such a map has in any picture
@@ -26,7 +26,8 @@ GAP = 0.4  # between the planes of a volume
 class Plane:
     """A plane with its padding, held as depths, rows and columns whatever its rank.
 
-    Positions are those of the tensor, so the padding's are below 0. `lit` pairs cells with their terms.
+    Positions are those of the tensor, so the padding's are below 0. `lit` pairs cells with their terms,
+    and `met` has all that a sum passes over.
     """
 
     def __init__(self, panel: Panel, lead: Index, sizes: Index | None = None) -> None:
@@ -49,6 +50,7 @@ class Plane:
         marks = np.broadcast_to(0, held) if panel.marks is None else panel.marks[lead]
         self.is_wrong = picked(marks, lines, 0).reshape(shape) == MISMATCH
         self.lit: list[tuple[np.ndarray, np.ndarray]] = []
+        self.met: list[Index] = []
         self.outlined: list[Index] = []
         fits = shape[0] * shape[2] <= MOST_ACROSS and self.values.size <= MOST_NUMBERS
         self.count = shape[0] if fits else min(shape[0], FEW_PLANES)
@@ -84,7 +86,7 @@ class Plane:
         """What the patterns of its cells mean."""
         if not self.has_numbers:
             return ["grey rows and columns in a box: skipped"] * bool(self._skipped().any())
-        panel = self.panel
+        panel, lit = self.panel, self._terms().values()
         hatches = {self._hatch(np.array(at)) for at in np.ndindex(self.sizes)} if panel.notes else set()
         is_ghost = self.is_empty | self.is_outside
         has_ghosts = panel.filler and (is_ghost.any() or self.values.size > math.prod(self.sizes))
@@ -93,12 +95,24 @@ class Plane:
             f"{look}: {panel.filler.partition(':')[0]}": has_ghosts,
             "hatched: in no term": "///" in hatches,
             "dotted: added by output_padding": "..." in hatches,
-            "striped: in several terms": any(len(t) > 1 for t in self._terms().values()),
+            "striped: in several terms": any(len(terms) > 1 for terms in lit),
+            "grey: gives no term": bool(self._idle()),
+            "grey: padding that is added to the framed cell": bool(self._folded()),
+            "grey: gives the framed cell by other terms": [UNPAIRED] in lit,
         }
         return [words for words, is_there in meanings.items() if is_there]
 
     def holds(self, at: Index) -> bool:
         return not self.is_empty[self._offset(at)]
+
+    def _idle(self) -> set[Index]:
+        """The offsets of the empty cells that the sum passes over."""
+        return {self._offset(at) for at in self.met if not self.holds(at)}
+
+    def _folded(self) -> set[Index]:
+        """The offsets of the padding that is added to the cell in hand."""
+        cells = self.outlined if self.panel.folds and not self._terms() else []
+        return {self._offset(copy) for at in cells for copy in copies(self.panel, at) if copy != at}
 
     def _skipped(self) -> np.ndarray:
         """The cells of the box around what is lit whose row or column has nothing lit, as in heat.js."""
@@ -168,14 +182,12 @@ class Plane:
     def _draw_numbers(self) -> None:
         panel, (width, _), depths = self.panel, self.cell, self.depths
         shades, key = heat_image(self.values, 7)
-        lit = self._terms()
+        lit = {offset: [UNPAIRED] for offset in self._idle() | self._folded()} | self._terms()
         for place, value in np.ndenumerate(self.values[depths[0] : depths[-1] + 1]):
             offset = (place[0] + depths[0], *place[1:])
             at = np.subtract(offset[3 - len(self.sizes) :], self.before)
             is_padding, terms = not ((at >= 0) & (at < self.sizes)).all(), lit.get(offset, [])
             is_ghost = self.is_empty[offset] or self.is_outside[offset] or is_padding
-            if panel.folds and is_padding and not lit and sources_of(panel, at[None]) in self.outlined:
-                terms = [UNPAIRED]  # it is added to the cell in hand
             hatch = None if is_ghost else self._hatch(at)
             face = shades[offset] * 0.6 + 0.4 if panel.shaded and not is_ghost else "white"
             x, y = self._box(

@@ -71,8 +71,13 @@ def _multiplied(lines: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(-1, len(lines))
 
 
-def through(case: Case, link: Window | Product, own: int, at: Index, planes: Planes) -> list[np.ndarray]:
-    """For each term that a cell of the link's panel `own` is in, its position in each of those panels."""
+def through(
+    case: Case, link: Window | Product, own: int, at: Index, planes: Planes, *, with_empty: bool = False
+) -> list[np.ndarray]:
+    """For each term that a cell of the link's panel `own` is in, its position in each of those panels.
+
+    `with_empty` adds the products with padding or a filler, which are no terms.
+    """
     panels = [*link.operands, link.result]
     if isinstance(link, Product):
         keys = [PLACES[str(panel.place)] for panel in panels]
@@ -91,12 +96,12 @@ def through(case: Case, link: Window | Product, own: int, at: Index, planes: Pla
             sources = [
                 source_of(panel, axis, met[side]) for panel, side in zip(panels, link.sides, strict=True)
             ]
-            kept = (sources[own] == at[axis]) & np.all([source != PADDING for source in sources], 0)
+            kept = (sources[own] == at[axis]) & (with_empty | np.all(np.not_equal(sources, PADDING), 0))
             lines.append([met[side][kept] for side in link.sides])
         cells = [_multiplied(line) for line in zip(*lines, strict=True)]
     is_term = np.ones(len(cells[0]), bool)
     for panel, found in zip(panels, cells, strict=True):
-        if panel.ids is not None:
+        if panel.ids is not None and not with_empty:
             is_term &= panel.ids[lead_of(case, panel, planes)][sources_of(panel, found)] != FILLER
     return [found[is_term] for found in cells]
 

@@ -11,7 +11,7 @@ from ...operators.calls import evaluate
 from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
 from ..terms import PADDING, names_of, roles_of
-from ..text import letters_of
+from ..text import by_axis, letters_of
 from .parts import (
     ending,
     fold_words,
@@ -81,8 +81,9 @@ def _spread_words(name: str, axes: Sequence[Axis], is_folded: bool) -> tuple[str
     """What `_spread` does to y, in a word and in a caption. Both leave out what doesn't happen."""
 
     def counted(counts: np.ndarray, noun: str) -> str:
-        count = compact(tuple(counts.clip(0).tolist()))
-        return f"{count} {noun}{'' if count == 1 else 's'}"
+        parts = by_axis(counts.clip(0).tolist(), noun)
+        words = " and ".join(f"{count} {line}{'s' * (count > 1)}" for count, line in parts if count)
+        return words + " of zeros" * (noun == "zero" and len(parts) > 1)
 
     gaps = np.array([(a.stride - 1) * (a.y_size > 1) for a in axes])
     start = np.array([a.dilation * (a.kernel - 1) - a.padding for a in axes])

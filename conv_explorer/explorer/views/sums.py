@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ...geometry import UNIT, Shape
+from ...geometry import UNIT
 from ..case import Case
 from ..sheet import Sheet, Step, Window, planar
 from ..terms import names_of, roles_of
-from ..text import letters_of
+from ..text import by_axis, letters_of
 from .parts import fold_words, plain_panel, planes_words, window_step
 
 _AT_EACH_STOP = "At each stop, multiply the cells that meet and add: that is one cell of"
 CAPTIONS = {
-    "gather": f"Slide weight{{apart}} over {{x}}. {_AT_EACH_STOP} {{y}}.",
+    "gather": f"Slide weight{{apart}} over {{x}}{{steps}}. {_AT_EACH_STOP} {{y}}.",
     "scatter": "Each cell of {y} adds a scaled copy of weight to a window of {x}. "
     "A cell there is the sum of what lands on it.",
-    "correlate": f"Slide {{y}}{{apart}} over {{x}}. {_AT_EACH_STOP} {{w}}.",
+    "correlate": f"Slide {{y}}{{apart}} over {{x}}{{steps}}. {_AT_EACH_STOP} {{w}}.",
 }
 
 
@@ -39,16 +39,14 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _caption(case: Case, result: str) -> str:
     primitive = roles_of(case.op, result).primitive
-    apart = _apart(case.settings["stride" if primitive == "correlate" else "dilation"])
-    caption = CAPTIONS[primitive].format(apart=apart, **names_of(case.op, result))
+    spacing, step = (case.settings[name] for name in ("dilation", "stride"))
+    if primitive == "correlate":
+        spacing, step = step, spacing
+    spread = " and ".join(f"its {noun}s {count} apart" for count, noun in by_axis(spacing) if count > 1)
+    moves = " or ".join(f"{count} {noun}{'s' * (count > 1)}" for count, noun in by_axis(step))
+    apart, steps = f", {spread}," * bool(spread), f", {moves} at a time" * (max(step) > 1)
+    caption = CAPTIONS[primitive].format(apart=apart, steps=steps, **names_of(case.op, result))
     return caption + fold_words(case, result) + planes_words(case, result)
-
-
-def _apart(spacing: Shape) -> str:
-    """How the operand that slides is spread out, if it is."""
-    nouns = ["cells"] if len(set(spacing)) == 1 else ["planes", "rows", "columns"][-len(spacing) :]
-    spread = [f"its {noun} {step} apart" for noun, step in zip(nouns, spacing, strict=False) if step > 1]
-    return f", {' and '.join(spread)}," if spread else ""
 
 
 def _beside_stock(ruled: np.ndarray, stock: np.ndarray) -> str:

@@ -139,13 +139,12 @@ export class Grid {
       const ticks = (isMap ? [line[0], line.at(-1)] : line).map((at) => el("span", {}, String(panel.tick(axis, at))));
       return el("div", { class: `ce-ruler ce-${way}`, "data-letter": letter }, ticks, isNamed && el("i", {}, letter));
     };
-    const letter = panel.letters.at(-3);
-    const rulers = panel.letters.length > 2 && [
-      lines.length > 2 && el("small", { class: "ce-depth", "data-letter": letter }, `${letter} = ${panel.tick(0, depths[plane])}`),
-      ruler("across", -1, plane === depths.length - 1),
-      lines.length > 1 && plane === 0 && ruler("down", -2, true),
-    ];
-    return el("div", { class: "ce-plane" }, rulers, surface);
+    const isRuled = panel.letters.length > 2,
+      letter = isRuled ? panel.letters.at(-3) : null;
+    const name = `${letter ? `${letter} =` : "plane"} ${panel.tick(0, depths[plane])}`,
+      depth = lines.length > 2 && (isRuled || panel.sizes[0] > 1) && el("small", { class: "ce-depth", "data-letter": letter }, name);
+    const rulers = isRuled && [ruler("across", -1, plane === depths.length - 1), lines.length > 1 && plane === 0 && ruler("down", -2, true)];
+    return el("div", { class: "ce-plane" }, depth, rulers, surface);
   }
 
   /** Every count that a cell in view has. @param {number} scale @param {number} strength */
@@ -154,7 +153,8 @@ export class Grid {
     if (counts.length > MOST_SWATCHES) return el("span", {}, heatKey(counts, scale, 7), " terms");
     const swatch = (/** @type {number} */ count, /** @type {number} */ at) => {
       const style = `background: ${cssColour(heatColour(count, scale), strength)}`;
-      return el("span", {}, el("i", { class: "ce-swatch", style }), at === counts.length - 1 ? counted(count, "term") : grouped(count));
+      const look = count === 0 && this.viewport.hasNumbers ? { class: "ce-swatch ce-dead" } : { class: "ce-swatch", style };
+      return el("span", {}, el("i", look), at === counts.length - 1 ? counted(count, "term") : grouped(count));
     };
     return el("span", { class: "ce-key" }, counts.map(swatch));
   }

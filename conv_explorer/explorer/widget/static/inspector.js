@@ -6,6 +6,7 @@ import { FACTOR_DIGITS, digitsWide, equalSign, factorText, fittedText, numberTex
 import { pairHue } from "./pairs.js";
 import { MISMATCH, UNDECIDED, isSame } from "./panel.js";
 import { Player, Stepper } from "./stepper.js";
+import { Fold } from "./sums.js";
 
 const MOST_CHIPS = 36,
   MOST_SUBTOTALS = 8,
@@ -116,6 +117,7 @@ export class Inspector {
       isWhole && sum.count > 0 && el("b", {}, `${equalSign(listed, FACTOR_DIGITS, digest?.total)} ${numberText(digest?.total)}`),
       stamped.length > 0 && el("small", {}, "(framed: what this stamp adds)"),
       Boolean(scaler) && term === null && !stamped.length && shown.length === sum.perBlock && el("small", {}, "(this stamp adds none of them)"),
+      sum instanceof Fold && sum.perBlock > 0 && el("small", {}, `(cells of ${sum.operands[0].title})`),
       sum.fillers > 0 &&
         el("small", {}, `(not listed: ${counted(sum.fillers, "product")} with ${filler})`),
     );
