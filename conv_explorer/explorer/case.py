@@ -199,16 +199,16 @@ class Case:
         ones = {name: np.ones(array.shape) for name, array in self.operands.items() if name != "bias"}
         return Case(self.op, ones, **self.settings)
 
-    def compare(self, result: str, values: np.ndarray, *, fillers: bool = False) -> Comparison:
-        """Judge what `shown` gave. With `fillers`, the values come from a view's sums with extra zeros."""
+    def compare(self, result: str, values: np.ndarray, *, by_view: bool = False) -> Comparison:
+        """Judge what `shown` gave, or a view's own route, which never runs a candidate."""
         who, precision = "kernels", self.dtype.name.replace("int", "float")
-        if self.candidate and not fillers:
+        if self.candidate and not by_view:
             who, precision = "candidates", self._by_candidate[1]
         wrong, limit = self._oracle.judge(result, values, load("oracle").TOLERANCES[who][precision])
         marks, expected = np.where(wrong, MISMATCH, MATCH).astype(np.uint8), self.autograd(result)
         if not all(np.isfinite(operand).all() for operand in self.operands.values()):
             spoilt = np.isnan(values) | np.isnan(expected)
-            marks[(marks == MISMATCH) & spoilt & (fillers | self._meets_padding(result))] = UNDECIDED
+            marks[(marks == MISMATCH) & spoilt & self._meets_padding(result)] = UNDECIDED
         return Comparison(marks, limit)
 
     def _meets_padding(self, result: str) -> np.ndarray | bool:

@@ -124,11 +124,11 @@ class Sheet(NamedTuple):
         if wrong:
             text = f"{self.source} differs from {self.oracle} in {wrong:,} of {marks.size:,} cells"
         else:
-            count = marks.size - undecided
-            cells = "its one cell" if count == 1 else f"all {count:,} cells"
+            cells = "its one cell" if marks.size == 1 else f"all {marks.size:,} cells"
+            cells = f"{marks.size - undecided:,} of {marks.size:,} cells" if undecided else cells
             text = f"{self.source} equals {self.oracle} in {cells}"
         if undecided:
-            text += f"; {undecided:,} left out, where NaN or Inf meets a zero of padding"
+            text += f"; {undecided:,} undecided, where NaN or Inf meets zero padding"
         return f"{text}. {self.unjudged}" if self.unjudged else text
 
     @property

@@ -106,12 +106,17 @@ def key(case: Case, result: str, sheet: Sheet, wired: bool) -> list[tuple[list[s
     """What the letters of the formula and of the rulers mean, and the signs, unless wires replace those."""
     axes = "dhw"[-case.rank :]
     where = ("position", "row, column", "plane, row, column")[case.rank - 1]
-    meanings = [(["n"], "sample"), (["c"], "input channel"), (["m"], "output channel")]
+    channels = {"c": "input channel", "m": "output channel"}
+    if (shared := letters_of(case, "x")[1]) == letters_of(case, "y")[1]:  # each channel is a group
+        channels[shared] = "channel, of input and output alike"
+    meanings = [(["n"], "sample"), *(([letter], words) for letter, words in channels.items())]
     meanings += [(["g"], "group")] * (case.conv.geometry.groups > 1)
     for letter, name in (("i", "input"), ("o", "output"), ("k", "kernel")):
         meanings.append(([letter + axis for axis in axes], f"{where} of the {name}"))
     written = set(re.findall(r"\w+", " ".join(formula(case, result))))
     written |= {letter for panel in sheet.panels for letter in panel.letters[2:]}
+    for panel in sheet.panels:  # the fields that open another plane
+        written |= {letter for letter, size in zip(panel.letters, panel.values.shape[:2]) if size > 1}  # noqa: B905
     if not wired:
         written |= {item for step in sheet.steps for item in step.items if isinstance(item, str)}
     meanings += [([sign], words) for sign, words in _SIGN_WORDS.items()]

@@ -433,3 +433,23 @@ def test_the_pinned_cell_keeps_a_frame_while_an_operand_is_pointed_at(opened):
     explorer = opened(example(), "grad_input", (0, 0, 1, 2))
     explorer.cell("weight", (0, 0, 0, 0)).hover()
     assert explorer.marked("explained") == {("grad_input", (0, 0, 1, 2))}
+
+
+def test_an_undecided_cell_says_why_on_a_phone_too(opened):
+    w = np.ones((1, 1, 3, 3))
+    w[0, 0, 0, 0] = np.nan
+    explorer = opened(ce.explain(np.ones((1, 1, 5, 5)), w, padding=1), "output")
+    explorer.root.page.set_viewport_size({"width": 390, "height": 900})
+    why = explorer.root.get_by_text("lies over zero padding")
+    explorer.cell("output", (0, 0, 0, 3)).click()
+    expect(why).to_be_visible()
+    assert explorer.verdict() == "undecided"
+    cell = explorer.cell("output", (0, 0, 2, 2))
+    cell.click()
+    expect(why).to_be_hidden()
+    ink = """cell => {
+        const text = new Range();
+        text.selectNodeContents(cell);
+        return text.getBoundingClientRect().width;
+    }"""
+    assert cell.text_content() == "NaN" and cell.evaluate(ink) <= cell.bounding_box()["width"] - 6

@@ -40,6 +40,15 @@ def test_a_caption_tells_what_a_setting_adds(settings, view, result, words):
         assert (words in sheet_of(case, view, result).steps[-1].caption) == bool(changes)
 
 
+def test_a_figure_says_why_a_cell_is_undecided():
+    w = np.ones((1, 1, 3, 3))
+    w[0, 0, 0, 0] = np.nan
+    story = ce.explain(np.ones((1, 1, 5, 5)), w, padding=1, backend="reference")
+    for row in (0, 1):
+        texts = story.figure("output", (0, 0, row, 3)).axes[0].texts
+        assert any("lies over zero padding" in text.get_text() for text in texts) == (row == 0)
+
+
 def test_a_made_up_grad_output_is_called_so():
     x, w, grad = (np.ones((1, 1, size, size)) for size in (4, 3, 2))
     assert "no grad_output" in ce.explore(x, w, backend="reference").scene["notes"][0]

@@ -122,6 +122,38 @@ def test_nan_and_inf_are_no_mismatch(view, name, value):
             assert sheet_of(settings.case({name: operand}), view, result).comparison.ok, (op, result)
 
 
+@pytest.mark.parametrize("view", ["stamp", "convolution", "im2col", "matrix", "duality"])
+@pytest.mark.parametrize("specials", [[np.nan], [np.inf, -np.inf, 0]])
+def test_a_nan_or_an_inf_spoils_only_the_cells_that_have_it_in_a_term(view, specials):
+    rng, spoilt = np.random.default_rng(5), []
+    for case in CASES[::4]:
+        operands = as_arrays(**make_operands(case))
+        for array in (operands[name] for name in rng.permutation(["input", "weight", "grad_output"])[:2]):
+            array.flat[rng.integers(array.size, size=len(specials))] = specials
+        shown = explained(case, operands)
+        for result in RESULTS[:3]:
+            try:
+                sheet = sheet_of(shown, view, result)
+            except TooLarge:
+                continue
+            # The reference kernel adds the terms one by one.
+            np.testing.assert_allclose(
+                sheet.result.values, shown.kernel(result), 1e-9, 1e-9, err_msg=str(case)
+            )
+            assert sheet.comparison.ok, (case, result)
+            spoilt.append(1 - np.isfinite(sheet.result.values).mean())
+    assert 0.1 < np.mean(spoilt) < 0.9
+
+
+def test_the_verdict_counts_the_undecided_cells_among_all():
+    weight = np.ones((1, 1, 3, 3), np.float32)
+    weight[0, 0, 0, 0] = np.nan
+    sheet = sheet_of(
+        Example().changed(padding=1, backend="reference").case({"weight": weight}), "matrix", "output"
+    )
+    assert "in 16 of 25 cells; 9 undecided" in sheet.verdict
+
+
 def test_a_nan_is_excused_only_where_it_meets_zero_padding():
     weight = np.ones((1, 1, 3, 3), np.float32)
     weight[0, 0, 0, 0] = np.nan

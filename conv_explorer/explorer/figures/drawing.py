@@ -165,6 +165,7 @@ class Drawing:
         index, count = (*lead_of(case, scaler, planes), *at), stamp_count(case, link, planes)
         caption = f"{self.sheet.steps[0].caption} Stamp {stamp + 1:,} of {count:,} is scaled by "
         caption += f"{text.cell_name(scaler.tensor, index)} = {text.number(scaler.values[index])}."
+        caption += " It lands on the grey cells." * (not is_paired and len(cells) > 0)
         return caption, layout.row([*items[:3], "→", single, *items[3:-2], "→", pile, "⋯", items[-1]])
 
     def _inspector(self, moment: Moment, trail: Trail) -> list[Placed]:
@@ -198,6 +199,8 @@ class Drawing:
         blocks.append(
             inspector.numbers(sheet, index if panel is sheet.result else None, running, moment.term)
         )
+        if panel is sheet.result and inspector.is_undecided(sheet, index, running.item(-1)):
+            blocks.append(self._words(inspector.WHY_UNDECIDED, 8.5))
         return [
             *blocks,
             self._words(

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ..case import MISMATCH, UNDECIDED
+from ..case import MATCH, MISMATCH, UNDECIDED
 from ..digest import digest
 from ..sheet import Sheet
 from ..terms import Index, Sum, Term
@@ -16,6 +16,10 @@ from .trail import Trail
 LETTER_WIDTH = 0.21  # of the 9-point monospaced font, in cells
 DIGITS = 4  # of a factor
 MOST_SUBTOTALS = 8  # as in inspector.js
+WHY_UNDECIDED = (
+    "Undecided: for this cell, a NaN or an Inf lies over zero padding. The terms skip the padding, "
+    "but code that multiplies by its 0 gets NaN. torch's own backends do either."
+)
 
 
 def is_rounded(*factors: float) -> bool:
@@ -111,6 +115,14 @@ def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width
     return Placed(width, 5.1, draw)
 
 
+def is_undecided(sheet: Sheet, index: Index, total: float) -> bool:
+    """Zero padding gives no terms, so it may spoil torch's number and not their `total`."""
+    mark = sheet.comparison.marks.reshape(sheet.expected.shape)[index] if sheet.comparison else None
+    return bool(
+        mark == UNDECIDED or (mark == MATCH and np.isnan(sheet.expected[index]) and not np.isnan(total))
+    )
+
+
 def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | None) -> Placed:
     """`index` is the cell's in the sheet's result. A cell on the way to it has only its sum."""
     total, is_partial = running.item(-1), term is not None and term < len(running) - 2
@@ -126,7 +138,7 @@ def numbers(sheet: Sheet, index: Index | None, running: np.ndarray, term: int | 
             shown[sheet.source] = sheet.result.values[index]
             mark = sheet.comparison.marks.reshape(sheet.expected.shape)[index]
             agrees = np.isclose(total, expected, 0, sheet.comparison.limit, equal_nan=True)
-            if mark == UNDECIDED or (mark != MISMATCH and not agrees and np.isnan(expected)):
+            if is_undecided(sheet, index, total):
                 verdict, colour = "undecided", SOFT
             elif not agrees or mark == MISMATCH:
                 verdict = "✗ mismatch"

@@ -55,11 +55,8 @@ class Plane:
         fits = shape[0] * shape[2] <= MOST_ACROSS and self.values.size <= MOST_NUMBERS
         self.count = shape[0] if fits else min(shape[0], FEW_PLANES)
         is_few = self.count * shape[1] * shape[2] <= MOST_NUMBERS
-        letters = (
-            max(map(len, map(cell_text, np.unique(self.values)[:: 1 + self.values.size // 10**4])))
-            if is_few
-            else 0
-        )
+        sample = np.unique(self.values)[:: 1 + self.values.size // 10**4] if is_few else np.empty(0)
+        letters = max((4 if np.isnan(value) else len(cell_text(value)) for value in sample), default=0)
         self.stretch = 1 if letters <= 3 else 1.4 if letters <= 5 else 1.8
         room = MOST_ACROSS if panel.place else 40 if len(self.sizes) == 1 else 20
         self.has_numbers = is_few and shape[2] * self.stretch <= room and shape[1] <= 50

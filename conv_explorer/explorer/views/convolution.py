@@ -12,6 +12,7 @@ from ..case import Case
 from ..sheet import FILLER, Panel, Sheet, Step, Window, require_drawable
 from ..terms import PADDING, names_of, roles_of
 from ..text import by_axis, letters_of
+from .fillers import masked, sum_of_terms
 from .parts import (
     ending,
     fold_words,
@@ -34,7 +35,7 @@ def _gather(case: Case, result: str) -> list[Step]:
     names, stride, dilation = names_of(case.op, result), case.settings["stride"], case.settings["dilation"]
     steps, x = _padding(case, names["x"])
     w = plain_panel(case, "weight", "w")
-    values, axes = _convolve(case, x.values, w.values, stride, dilation, case.conv.geometry.groups)
+    values, axes = _convolve(case, masked(x), w.values, stride, dilation, case.conv.geometry.groups)
     caption = f"{result} is a forward convolution already: the kernel, not flipped, slides over {names['x']}"
     caption += f" with stride {compact(stride)} and dilation {compact(dilation)}."
     return [*steps, _last_step(case, result, caption, [x, w], _cropped(case, result, "y", values), axes)]
@@ -52,7 +53,7 @@ def _scatter(case: Case, result: str) -> list[Step]:
     # The kernel now leads from m to c, so its two channel axes trade places within each group.
     swapped = w.values.reshape(groups, -1, *w.values.shape[1:]).swapaxes(1, 2)
     swapped = swapped.reshape(-1, *swapped.shape[2:])
-    values, axes = _convolve(case, y.values, swapped, (1,) * case.rank, case.settings["dilation"], groups)
+    values, axes = _convolve(case, masked(y), swapped, (1,) * case.rank, case.settings["dilation"], groups)
     total = Panel("the convolution", values, "x", result, (padded_ids if is_folded else ids_of)(case, result))
     total = written_out(case, total) if is_folded else total
 
@@ -106,7 +107,7 @@ def _correlate(case: Case, result: str) -> list[Step]:
     steps, x = _padding(case, names["x"])
     y, groups = plain_panel(case, names["y"], "y"), case.conv.geometry.groups
     # The sum now runs over samples, so they become the channels, and each group's channels the batch.
-    images = x.values.reshape(len(x.values), groups, -1, *x.values.shape[2:]).swapaxes(0, 2)
+    images = masked(x).reshape(len(x.values), groups, -1, *x.values.shape[2:]).swapaxes(0, 2)
     images = images.reshape(len(images), -1, *images.shape[3:])
     values, axes = _convolve(case, images, y.values.swapaxes(0, 1), dilation, stride, groups)
     total = _cropped(case, result, "w", values.swapaxes(0, 1))
@@ -132,9 +133,11 @@ def _convolve(
     """A forward convolution without padding, and its axes."""
     conv = resolve(f"conv{case.rank}d", image.shape, kernel.shape, stride, 0, dilation, groups)
     require_drawable("the convolution", *conv.output_shape)
-    return evaluate(
-        ARRAYS, conv, "output", {"input": image, "weight": kernel}, case.options
-    ), conv.geometry.axes
+
+    def slide(input: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return evaluate(ARRAYS, conv, "output", {"input": input, "weight": weight}, case.options)
+
+    return sum_of_terms(slide, image, kernel), conv.geometry.axes
 
 
 def _cropped(case: Case, result: str, side: str, values: np.ndarray) -> Panel:

@@ -7,6 +7,7 @@ from ..case import Case
 from ..sheet import Sheet, Step
 from ..terms import PADDING, names_of, roles_of
 from ..text import title
+from .fillers import masked, sum_of_terms
 from .parts import (
     collected,
     fold_words,
@@ -26,10 +27,19 @@ DUAL_RESULTS = {"output": "grad_input", "grad_input": "output", "grad_weight": "
 def sheet(case: Case, result: str) -> Sheet:
     dual, ids, remark = _dual(case)
     counterpart, side = DUAL_RESULTS[result], roles_of(case.op, result).side
-    values = dual.kernel(counterpart)
+    names, dual_names = names_of(case.op, result), names_of(dual.op)
+    operands = {
+        dual_names[s]: masked(rearranged(case, "", name, s, ids[s])) for s, name in names.items() if s != side
+    }
+
+    def run_dual(*values: np.ndarray) -> np.ndarray:
+        arrays = {name: array.astype(values[0].dtype) for name, array in dual.operands.items()}
+        arrays.update(zip(operands, values, strict=True))
+        return Case(dual.op, arrays, **case.options._asdict(), **dual.settings).kernel(counterpart)
+
+    values = sum_of_terms(run_dual, *operands.values())
     ours = window_step(case, result, collected(case, result, values, ids[side]), title(case))
     theirs = window_step(dual, counterpart, values, title(dual))
-    names = names_of(case.op, result)
     for panel in theirs.panels:  # so that each cell knows its twin
         assert panel.side is not None
         panel.tensor, panel.ids = names[panel.side], ids[panel.side]

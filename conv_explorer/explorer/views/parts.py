@@ -170,6 +170,6 @@ def ending(case: Case, result: str, steps: list[Step]) -> Sheet:
 
 def judged(case: Case, steps: list[Step], final: Panel) -> Sheet:
     """The sheet whose own route arrives at `final`."""
-    comparison = case.compare(final.tensor, final.values, fillers=True)
+    comparison = case.compare(final.tensor, final.values, by_view=True)
     final.marks = comparison.marks
     return Sheet(steps, final, case.autograd(final.tensor), comparison, "this view")

@@ -1,5 +1,6 @@
 """What the two views that write a result as a matrix product share."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..case import Case
 from ..sheet import PLACES, Panel, Product, Step, planar
 from ..terms import names_of, roles_of
+from .fillers import masked, sum_of_terms
 from .parts import plain_panel, rearranged
 
 
@@ -42,7 +44,8 @@ def product_step(case: Case, result: str, caption: str, *matrices: Matrix) -> St
     ]
     place, made = placed[roles.side]
     indices = f"{PLACES[str(first.place)]},{PLACES[str(second.place)]}->{PLACES[place]}"
-    values = np.einsum(indices, first.values[0, 0], second.values[0, 0], dtype=np.float64)
+    multiply = partial(np.einsum, indices, dtype=np.float64)
+    values = sum_of_terms(multiply, masked(first)[0, 0], masked(second)[0, 0])
     total = Panel(made.title, planar(values, 2), None, result, planar(made.ids, 2), **made.looks(place))
     sources = [plain_panel(case, name, side) for name, side in roles.operands.items()]
     return Step(caption, [*sources, "→", first, second, total], Product(operands, total))

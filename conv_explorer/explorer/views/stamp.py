@@ -5,6 +5,7 @@ import numpy as np
 from ..case import Case
 from ..sheet import Sheet, require_drawable
 from ..terms import names_of, roles_of
+from .fillers import masked, sum_of_terms
 from .parts import collected, fold_words, ids_of, judged, padded_ids, planes_words, rearranged, window_step
 
 CAPTIONS = {
@@ -29,14 +30,22 @@ def sheet(case: Case, result: str) -> Sheet:
 
 def _stamped(case: Case, result: str) -> np.ndarray:
     names, side = names_of(case.op, result), roles_of(case.op, result).side
+    require_drawable("all stamps together", *case.conv.geometry.extent("y"), *case.conv.geometry.extent("w"))
+    ids = {s: padded_ids(case, name) if s == "x" else ids_of(case, name) for s, name in names.items()}
+    operands = {s: masked(rearranged(case, "", name, s, ids[s])) for s, name in names.items() if s != side}
+
+    def pile(*values: np.ndarray) -> np.ndarray:
+        sides = {side: np.zeros(ids[side].shape), **dict(zip(operands, values, strict=True))}
+        _press(case, sides, side)
+        return sides[side]
+
+    return collected(case, result, sum_of_terms(pile, *operands.values()), ids[side])
+
+
+def _press(case: Case, sides: dict[str, np.ndarray], side: str) -> None:
+    """Add every stamp to one of the sides."""
     axes, groups = case.conv.geometry
     windows, taps = case.conv.geometry.extent("y"), case.conv.geometry.extent("w")
-    require_drawable("all stamps together", *windows, *taps)
-    ids = {s: padded_ids(case, name) if s == "x" else ids_of(case, name) for s, name in names.items()}
-    sides = {
-        s: np.zeros(ids[s].shape) if s == side else rearranged(case, "", name, s, ids[s]).values
-        for s, name in names.items()
-    }
     # With the group as an axis of its own; x, y and w are views, so stamps reach `sides`.
     x, y = (sides[s].reshape(len(sides[s]), groups, -1, *sides[s].shape[2:]) for s in "xy")
     w = sides["w"].reshape(groups, -1, *sides["w"].shape[1:])
@@ -54,7 +63,6 @@ def _stamped(case: Case, result: str) -> np.ndarray:
                 window += np.einsum("ngm,gmc...->ngc...", y[every + o], w, dtype=np.float64)
             else:
                 w += np.einsum("ngm,ngc...->gmc...", y[every + o], window, dtype=np.float64)
-    return collected(case, result, sides[side], ids[side])
 
 
 def _run(first: int, step: int, count: int) -> slice:

@@ -153,7 +153,8 @@ export class Grid {
     if (counts.length > MOST_SWATCHES) return el("span", {}, heatKey(counts, scale, 7), " terms");
     const swatch = (/** @type {number} */ count, /** @type {number} */ at) => {
       const style = `background: ${cssColour(heatColour(count, scale), strength)}`;
-      const look = count === 0 && this.viewport.hasNumbers ? { class: "ce-swatch ce-dead" } : { class: "ce-swatch", style };
+      const pattern = count === 0 && this.viewport.hasNumbers && this.cells[this.values.indexOf(0)].plainClass; // of such a cell
+      const look = pattern ? { class: pattern.replace("ce-cell", "ce-swatch") } : { class: "ce-swatch", style };
       return el("span", {}, el("i", look), at === counts.length - 1 ? counted(count, "term") : grouped(count));
     };
     return el("span", { class: "ce-key" }, counts.map(swatch));

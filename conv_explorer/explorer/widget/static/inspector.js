@@ -4,7 +4,7 @@ import { digestCharts, subtotalChart } from "./charts.js";
 import { button, counted, el, grouped, patch } from "./dom.js";
 import { FACTOR_DIGITS, digitsWide, equalSign, factorText, fittedText, numberText, unbroken } from "./numbers.js";
 import { pairHue } from "./pairs.js";
-import { MISMATCH, UNDECIDED, isSame } from "./panel.js";
+import { MATCH, MISMATCH, UNDECIDED, isSame } from "./panel.js";
 import { Player, Stepper } from "./stepper.js";
 import { Fold } from "./sums.js";
 
@@ -15,9 +15,12 @@ const MOST_CHIPS = 36,
 const BLOCK_NOUNS = { n: "sample", m: "channel", c: "channel" };
 /** What a narrow explorer says for each kind of verdict. @type {Record<string, string>} */
 const BRIEF = { match: "✓ match", mismatch: "✗ mismatch", unjudged: "not judged", waiting: "adding up…", undecided: "undecided" };
+const WHY_UNDECIDED =
+  "Undecided: for this cell, a NaN or an Inf lies over zero padding. The terms skip the padding, but code that multiplies by its 0 gets NaN. torch's own backends do either.";
 
 export class Inspector {
   comparison = el("div", { class: "ce-comparison" });
+  doubt = el("p", { class: "ce-note" });
   subtotals = el("div", { class: "ce-subtotals" });
   terms = el("div", { class: "ce-terms" });
   factors = el("span", { class: "ce-factors" }); // after the buttons, so that it doesn't move them
@@ -30,7 +33,7 @@ export class Inspector {
     this.cellPlayer = new Player("cells", "Play the cells", (isFirst) => actions.nextCell(isFirst));
     this.stepper.node.prepend(this.cellPlayer.node);
     this.stepper.node.append(this.factors);
-    const parts = [this.terms, this.subtotals, this.stepper.node, this.charts, this.summary];
+    const parts = [this.terms, this.subtotals, this.stepper.node, this.doubt, this.charts, this.summary];
     this.node = el("section", { class: "ce-inspector" }, parts);
   }
 
@@ -52,6 +55,7 @@ export class Inspector {
     this.stepper.show(term, sum.count, running === undefined ? "" : `, running sum ${numberText(running)}`);
     const filler = scene.view === "convolution" ? "an added zero" : "an empty cell";
     this.showTerms(sum, term, digest, scaler || isProbing ? ` of ${name}` : "", filler, scaler);
+    patch(this.doubt, compared && isUndecided(digest?.total, compared) && WHY_UNDECIDED);
     this.terms.classList.toggle("ce-unpaired", isProbing);
     this.node.classList.toggle("ce-waiting", !digest);
     if (!digest) return;
@@ -132,6 +136,10 @@ function blockName(/** @type {Sum} */ sum, /** @type {number} */ block) {
   return `${sum.link.letter}=${sum.blocks[block]["nmc".indexOf(sum.link.summed)]}`;
 }
 
+/** Zero padding gives no terms, so it may spoil torch's number and not their sum. @param {number} total @param {Compared} compared */
+const isUndecided = (total, { mark, expected }) =>
+  mark === UNDECIDED || (mark === MATCH && total !== undefined && Number.isNaN(expected) && !Number.isNaN(total));
+
 /** The three numbers, each computed apart from the others, and whether they agree. */
 function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @type {Compared} */ compared) {
   const values = compared ? [total, compared.value, compared.expected] : [total];
@@ -149,15 +157,13 @@ function numbers(/** @type {Scene} */ scene, /** @type {number} */ total, /** @t
     isGiven = mark !== undefined;
   const termsAgree =
     Object.is(total, expected) || total === expected || Math.abs(total - expected) <= Number(scene.limit);
-  const isSpoilt = Number.isNaN(expected) && !Number.isNaN(total); // by zero padding, which has no terms
   let verdict = scene.unjudged ? ["unjudged", "your code is not judged in this view"] : ["match", "✓ match"];
   if (scene.ruled) verdict = ["unjudged", scene.view === "terms" ? "a rule gives this result" : "stock: training gets the rule's result"];
   if (!isGiven) verdict = ["mismatch", `✗ ${scene.source} gave no result`];
   else if (mark === MISMATCH)
     verdict = ["mismatch", `✗ ${scene.source} is off by ${numberText(value - expected, 4)}`];
   else if (total === undefined || expected === undefined) verdict = ["waiting", "adding up the terms…"];
-  else if (mark === UNDECIDED || isSpoilt)
-    verdict = ["undecided", "undecided: NaN or Inf meets a zero that is no term"];
+  else if (isUndecided(total, compared)) verdict = ["undecided", "undecided: see below"];
   else if (!termsAgree)
     verdict = ["mismatch", `✗ the terms are off by ${numberText(total - expected, 4)}`];
   return [

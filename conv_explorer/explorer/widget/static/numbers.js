@@ -25,8 +25,8 @@ export const equalSign = (values, digits, total, totalDigits = 7) =>
 export const fittedText = (value, letters) =>
   [7, 6, 5, 4, 3, 2, 1].map((digits) => numberText(value, digits)).find((text) => text.length <= letters);
 
-/** In digits. A point or a minus is narrower than one. @param {string} text */
-export const digitsWide = (text) => text.length - 0.4 * (text.match(/[.-]/g)?.length ?? 0);
+/** In digits. A point or a minus is narrower than one, and NaN's letters are wider. @param {string} text */
+export const digitsWide = (text) => text === "NaN" ? 4 : text.length - 0.4 * (text.match(/[.-]/g)?.length ?? 0);
 
 /** Prose in which no line ends between a number and its exponent. @param {string} words */
 export const unbroken = (words) => words.replace(/(\de-)(?=\d)/g, "$1\u2060");

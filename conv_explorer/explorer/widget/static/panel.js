@@ -5,6 +5,7 @@ import { numberText } from "./numbers.js";
 
 const ARRAY_TYPES = { float32: Float32Array, float64: Float64Array, int32: Int32Array, uint8: Uint8Array };
 export const NO_CELL = -1; // zero padding, or a filler
+export const MATCH = 0;
 export const MISMATCH = 1;
 export const UNDECIDED = 2;
 

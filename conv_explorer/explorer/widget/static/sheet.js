@@ -28,7 +28,7 @@ const INVITATION = "Point at any cell to see where it comes from, or where it go
 const PATTERNS = [
   [".ce-numbers:not(.ce-shaded) .ce-shared", "A striped cell is in several terms."],
   [".ce-box > svg", "Grey rows and columns in a box are skipped."],
-  [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey cells give no term."],
+  [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey dashed cells give no term."],
   [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."],
   [".ce-landed", "The grey cells give it by other terms."],
 ];
@@ -176,6 +176,7 @@ export class Sheet {
     for (const viewport of this.viewports) viewport.follow(areasOf, viewport === this.grids[this.hovered?.panel.number]?.viewport);
     for (const grid of this.grids) grid.light(areasOf(grid));
     for (const [selector, words] of PATTERNS) if (this.grids.some(({ node }) => node.querySelector(selector))) facts.push(words);
+    if (stamps && !isStamping) facts.push("The stamp is drawn in grey.");
     if (lights.isPartial) facts.push(`Only the first ${MOST_TRACED} are traced to the other grids.`);
     if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);
     else if (!this.hovered && probe.panel === stamps?.scaler) facts.push("Point at another.");
