@@ -33,7 +33,7 @@ def write(
     if suffix == ".html":
         file.write(load("explorer.widget.page").page_of(exhibit, selection, vary or {}).encode())
         return
-    drawing = load("explorer.figures.drawing").Drawing(exhibit.case, selection)
+    drawing = load("explorer.figures.drawing").Drawing(exhibit.case, selection, exhibit.notes)
     if suffix == ".gif":
         load("explorer.figures.animation").write_gif(file, drawing)
     else:

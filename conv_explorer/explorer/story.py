@@ -59,7 +59,7 @@ class Story:
     def figure(self, result: str = "grad_weight", cell: Any = None, *, view: str = "terms") -> "Figure":
         """A picture of how a cell is formed; by default, of one in the middle."""
         selection = Selection.opening(self._case, view, result, cell)
-        return load("explorer.figures.drawing").Drawing(self._case, selection).figure()
+        return load("explorer.figures.drawing").Drawing(self._case, selection, self._exhibit.notes).figure()
 
     def save(
         self,

@@ -205,6 +205,16 @@ def test_a_wrong_kernel_shows_a_mismatch(opened, monkeypatch):
         assert places[0] == places[1]
 
 
+def test_the_next_wrong_cell_is_not_the_one_on_show(opened, monkeypatch):
+    right = Host.apply
+    monkeypatch.setattr(Host, "apply", lambda *arguments: right(*arguments)[..., ::-1])
+    explorer = opened(example())
+    assert explorer.text("subject") == "grad_weight[0,0,0,0]"
+    for cell in ("0,0,0,2", "0,0,1,0"):
+        explorer.root.get_by_text("Next wrong cell").click()
+        expect(explorer.root.locator(".ce-subject b")).to_have_text(f"grad_weight[{cell}]")
+
+
 def test_a_phone_shows_the_whole_verdict_and_says_what_the_crosses_mean(opened, monkeypatch):
     right = Host.apply
     monkeypatch.setattr(Host, "apply", lambda *arguments: right(*arguments)[..., ::-1])

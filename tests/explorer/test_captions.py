@@ -49,11 +49,12 @@ def test_a_figure_says_why_a_cell_is_undecided():
         assert any("lies over zero padding" in text.get_text() for text in texts) == (row == 0)
 
 
-def test_a_made_up_grad_output_is_called_so():
+def test_a_made_up_grad_output_is_called_so(tmp_path):
     x, w, grad = (np.ones((1, 1, size, size)) for size in (4, 3, 2))
     assert "no grad_output" in ce.explore(x, w, backend="reference").scene["notes"][0]
     assert not ce.explore(x, w, grad_output=grad, backend="reference").scene["notes"]
     assert not ce.explore(backend="reference").scene["notes"]
+    assert "no grad_output" in ce.explore(x, w, backend="reference").save(tmp_path / "a.svg").read_text()
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -1,6 +1,7 @@
 """A selection as a static picture. It reads the selection as `Sheet.follow` in sheet.js does."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ MOST_LISTED = 36  # terms; a longer sum gets charts
 class Drawing:
     """Draws a sheet, as often as an animation needs it."""
 
-    def __init__(self, case: Case, selection: Selection) -> None:
+    def __init__(self, case: Case, selection: Selection, notes: Sequence[str] = ()) -> None:
         self.view, self.result, self.slice = selection.shown_view, selection.result, ""
         try:
             if selection.sliced:
@@ -39,7 +40,7 @@ class Drawing:
                 raise
             case, selection, self.slice = sliced(case, selection)
             self.sheet = sheet_of(case, self.view, self.result)
-        self.case, self.selection = case, selection
+        self.case, self.selection, self.notes = case, selection, notes
         self.links: list[Any] = [step.link for step in self.sheet.steps if step.link]
         self.moment = self._selected()
 
@@ -102,6 +103,7 @@ class Drawing:
         patterns = [*legend_of(list(shown.values())), *[PARTLY_LIT] * lighting.is_partial]
         blocks += [self._words("; ".join(patterns), 8, color=SOFT), Placed(0, 0.2, lambda *_: None)]
         blocks += self._inspector(moment, trail)
+        blocks += [self._words(note, 8.5, color=SOFT) for note in self.notes]
         blocks += [
             self._words(line, 8.5, family="monospace", color=SOFT) for line in text.formula(case, self.result)
         ]
@@ -182,9 +184,10 @@ class Drawing:
         if trail.is_fold and len(trail):
             heading += f" (cells of {trail.operands[0].title})"
         framed = []
-        if len(trail) <= MOST_LISTED and moment.stamp is not None:
+        if 0 < len(trail) <= MOST_LISTED and moment.stamp is not None:
             framed = trail.terms_with(stamp_at(case, self.links[0], moment.planes, moment.stamp)[1])
-        blocks = [self._words(heading + " (framed: what this stamp adds)" * bool(framed), weight="bold")]
+            heading += " (framed: what this stamp adds)" if framed else " (this stamp adds none of them)"
+        blocks = [self._words(heading, weight="bold")]
         if len(trail) <= MOST_LISTED:
             blocks.append(inspector.chips(trail, moment.term, framed, self.width, coloured=not moment.probe))
         elif panel is sheet.result:

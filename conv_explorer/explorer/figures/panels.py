@@ -179,6 +179,7 @@ class Plane:
     def _draw_numbers(self) -> None:
         panel, (width, _), depths = self.panel, self.cell, self.depths
         shades, key = heat_image(self.values, 7)
+        is_blank = not panel.side and not self.values[self.is_empty].any()  # so a matrix's pattern shows
         lit = {offset: [UNPAIRED] for offset in self._idle() | self._folded()} | self._terms()
         for place, value in np.ndenumerate(self.values[depths[0] : depths[-1] + 1]):
             offset = (place[0] + depths[0], *place[1:])
@@ -198,7 +199,7 @@ class Plane:
                 hatch=hatch,
                 zorder=1 if is_ghost else 2,
             )
-            is_written = panel.ids is not None and not panel.frames and panel.tensor and (panel.side or value)
+            is_written = panel.ids is not None and not panel.frames and panel.tensor and not is_blank
             if not self.is_empty[offset] or is_written:
                 style: dict[str, Any] = (
                     {"color": INK if terms else "#999999", "style": "italic"} if is_ghost else {}

@@ -56,7 +56,8 @@ def _finding(case: Case, result: str, per_axis: list[np.ndarray], plane: np.ndar
         text += " Dilation leaves gaps in each window, and near the edges its neighbours fill them unevenly."
     else:
         text += " Only the edges of the tensor make the difference."
-    return text + (f" In each channel, {dead:,} get{'s' if dead == 1 else ''} none." if dead else "")
+    cells = "1 cell gets" if dead == 1 else f"{dead:,} cells get"
+    return text + (f" In each channel, {cells} none." if dead else "")
 
 
 def _dips(counts: np.ndarray) -> np.ndarray:

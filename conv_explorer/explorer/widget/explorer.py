@@ -122,7 +122,8 @@ class Explorer(anywidget.AnyWidget):
         selection = self._selection
         if {"tooLarge", "slice"} & self.scene.keys():
             selection = selection._replace(view="terms", sliced=False, focus=None, held=None, step=None)
-        picture = load("explorer.figures.drawing").Drawing(self._exhibit.case, selection).figure()
+        case, notes = self._exhibit.case, self._exhibit.notes
+        picture = load("explorer.figures.drawing").Drawing(case, selection, notes).figure()
         data, metadata = super()._repr_mimebundle_(**options)  # type: ignore[misc]
         return data | {"image/png": picture._repr_png_()}, metadata
 

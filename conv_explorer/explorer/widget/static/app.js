@@ -171,7 +171,9 @@ export class App {
   /** The case in words, and the verdict on the whole result. @param {Scene} scene */
   summary(scene) {
     const next = () => {
-      const at = scene.wrong.findIndex((cell) => String(cell) === String(this.host.selection().cell));
+      const { subject, planes } = this.sheet,
+        shown = subject.panel.index(subject.panel.lead(planes), subject.at);
+      const at = scene.wrong.findIndex((cell) => String(cell) === String(shown));
       this.request({ cell: scene.wrong[(at + 1) % scene.wrong.length] });
     };
     const mark = scene.ok ? (scene.unjudged ? "" : "✓ ") : "✗ ";

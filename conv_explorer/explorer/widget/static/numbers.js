@@ -19,7 +19,7 @@ export function numberText(/** @type {number} */ value, digits = 7) {
 /** The sign between these numbers, written to `digits`, and their total.
  * @param {number[]} values @param {number} digits @param {number} total @param {number} totalDigits */
 export const equalSign = (values, digits, total, totalDigits = 7) =>
-  values.every((value) => isExact(numberText(value, digits), value)) && isExact(numberText(total, totalDigits), total) ? "=" : "≈";
+  Number.isNaN(total) || Math.abs(total) === Infinity || (values.every((value) => isExact(numberText(value, digits), value)) && isExact(numberText(total, totalDigits), total)) ? "=" : "≈";
 
 /** A number in at most so many letters: digits go, and its exponent stays. @param {number} value @param {number} letters */
 export const fittedText = (value, letters) =>

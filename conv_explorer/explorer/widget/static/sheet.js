@@ -26,11 +26,11 @@ const SMALLEST_CELL = 21; // pixels, as in grids.css
 const INVITATION = "Point at any cell to see where it comes from, or where it goes.";
 /** What the patterns of light mean, by the cells that have them. */
 const PATTERNS = [
+  [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."], // "it" is the cell named just before
+  [".ce-landed", "The grey cells give it by other terms."],
   [".ce-numbers:not(.ce-shaded) .ce-shared", "A striped cell is in several terms."],
   [".ce-box > svg", "Grey rows and columns in a box are skipped."],
   [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey dashed cells give no term."],
-  [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."],
-  [".ce-landed", "The grey cells give it by other terms."],
 ];
 const WHILE_PINNED = "Click another cell to move the pin, or this one to let go.";
 
