@@ -63,7 +63,10 @@ _POINT = """async ([index, count, view = "terms"]) => {
     return times;
 }"""
 _CHANGE = """async count => {
-    const field = document.querySelector(".ce-set-stride input"), [root] = explorers(), times = [];
+    const [root] = explorers(), times = [];
+    root.querySelector('[data-view-tab="terms"]').click();
+    await until(() => root.dataset.view === "terms");
+    const field = root.querySelector(".ce-set-stride input");
     field.scrollIntoView();
     for (let step = 0; step < count; step++) {
         await new Promise(resolve => setTimeout(resolve, 100));
@@ -95,12 +98,12 @@ def run(repeats: int = 45) -> dict[str, Any]:
             actions = {
                 "first explorer, with imports": (_OPEN, [0, 1]),
                 "pointing, small example": (_POINT, [0, repeats]),
-                "a changed stride": (_CHANGE, repeats),
                 **{
                     f"pointing, {view} view": (_POINT, [0, repeats, view])
                     for view in VIEWS
                     if view != "terms"
                 },
+                "a changed stride": (_CHANGE, repeats),
                 "opening a 64×56×56 layer": (_OPEN, [1, max(repeats // 9, 1)]),
                 "pointing, that layer": (_POINT, [1, repeats]),
             }
