@@ -156,6 +156,17 @@ def test_keys_on_a_control_stay_out_of_the_notebook(lab, explorer):
     assert (cells[0]["cell_type"], cells[0]["source"]) == ("code", CELL)
 
 
+def test_the_edit_box_lies_on_its_cell(lab, explorer):
+    type_on(explorer, (0, 0, 1, 1), "7")
+    cell, box = (
+        explorer.cell("input", (0, 0, 1, 1)).bounding_box(),
+        explorer.root.locator(".ce-edit").bounding_box(),
+    )
+    lab.page.keyboard.press("Escape")
+    for start, size in (("x", "width"), ("y", "height")):
+        assert box[start] + box[size] / 2 == pytest.approx(cell[start] + cell[size] / 2, abs=1)
+
+
 def test_an_edit_survives_tab_and_a_click_and_can_be_undone(lab, explorer):
     cells = [(0, 0, 0, column) for column in range(3)]
     old = [explorer.cell("input", index).text_content() for index in cells]

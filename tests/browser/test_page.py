@@ -348,8 +348,14 @@ def test_a_cell_in_several_terms_has_the_number_of_each(opened, mode, cell):
     for place, numbers in expected.items():
         assert explorer.cell(*place).get_attribute("data-pair").replace(",", " ").split() == numbers
     assert explorer.marked("shared") == {place for place, numbers in expected.items() if len(numbers) > 1}
-    explorer.open(view="duality")  # the other operator has other terms, which are not listed
-    expect(explorer.root.locator(".ce-step").last.locator("[data-pair]")).to_have_count(0)
+    explorer.open(view="duality")  # the other operator has the same products, on several cells
+    upper, lower = (
+        step.locator("[data-pair]").evaluate_all("all => all.map(one => [one.textContent, one.dataset.pair])")
+        for step in explorer.root.locator(".ce-step").all()
+    )
+    assert upper == lower and len(lower) == len(expected)
+    total = story.value("grad_input")[cell]
+    assert f"land on 4 framed cells, which add up to {total:g}." in explorer.text("status")
 
 
 @pytest.mark.parametrize(

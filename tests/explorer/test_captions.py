@@ -31,6 +31,7 @@ def test_the_rule_for_the_zeros_gives_the_number_beside_it(mode):
         ({"padding": 1}, "stamp", "grad_input", "outside grad_input is dropped"),
         ({"bias": True}, "coverage", "output", "bias is not counted"),
         ({"batch": 2}, "matrix", "grad_weight", "products are added"),
+        ({"batch": 2}, "matrix", "grad_input", "a column of y and a row of yᵀ A."),
         ({"in_channels": 2}, "convolution", "grad_input", "channel axes trade places"),
     ],
 )

@@ -6,7 +6,6 @@ from ..case import Case
 from ..sheet import Panel, Product, Sheet, Window
 from ..terms import Index
 from .panels import Plane
-from .picture import UNPAIRED
 from .trail import Moment, Spot, Trail, lead_of, stamp_at, through, twins
 
 MOST_TRACED = 100  # cells that are followed one by one from a rearranged copy
@@ -67,7 +66,8 @@ class Lighting:
         terms = trail.first + np.arange(trail.per_block)
         is_due = terms <= (len(trail) if term is None else term)
         if (trail.is_fold, trail.per_block) != (listed.is_fold, listed.per_block):
-            terms, is_due = np.full(len(terms), UNPAIRED), np.ones(len(terms), bool)  # they are not listed
+            self._regrouped(link, listed)
+            return
         if trail.is_fold:
             shown[link.result].outlined.clear()
             for place, at in enumerate(self._traced(trail.cells[0][is_due])):
@@ -81,6 +81,13 @@ class Lighting:
             shown[panel].outlined += map(tuple, cells[terms == term])
         if trail.bias and term in (None, len(trail) - 1):
             shown[trail.bias].lit.append((np.zeros((1, self.case.rank), int), np.array([len(trail) - 1])))
+
+    def _regrouped(self, link: Window | Product, listed: Trail) -> None:
+        """Where padding is folded into the result, Duality's rows group the same products differently."""
+        terms = listed.first + np.arange(listed.per_block)
+        is_due = terms <= (len(listed) if self.moment.term is None else self.moment.term)
+        for panel, cells in zip(link.operands, listed.cells, strict=True):
+            self.shown[panel].light(cells[is_due], terms[is_due])
 
     def _met(self, link: Window, at: Index) -> None:
         """The whole window, of which padding and inserted zeros give no term."""

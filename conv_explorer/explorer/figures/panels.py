@@ -82,7 +82,11 @@ class Plane:
     def legend(self) -> list[str]:
         """What the patterns of its cells mean."""
         if not self.has_numbers:
-            return ["grey rows and columns in a box: skipped"] * bool(self._skipped().any())
+            meanings: dict[str, object] = {
+                "grey rows and columns in a box: skipped": self._skipped().any(),
+                "matrices: blue below zero, orange above": self.panel.place,  # no room for a key of their own
+            }
+            return [words for words, is_there in meanings.items() if is_there]
         panel, lit = self.panel, self._terms().values()
         hatches = {self._hatch(np.array(at)) for at in np.ndindex(self.sizes)} if panel.notes else set()
         is_ghost = self.is_empty | self.is_outside
@@ -95,7 +99,6 @@ class Plane:
             "striped: in several terms": any(len(terms) > 1 for terms in lit),
             "grey: gives no term": bool(self._idle()),
             "grey: padding that is added to the framed cell": bool(self._folded()),
-            "grey: gives the framed cell by other terms": [UNPAIRED] in lit,
         }
         return [words for words, is_there in meanings.items() if is_there]
 

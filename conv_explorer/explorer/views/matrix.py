@@ -44,7 +44,8 @@ def sheet(case: Case, result: str) -> Sheet:
             f" (The matrix and vectors are those of conv{case.rank}d, which this operator runs backwards.)"
         )
     if len(x) > 1:
-        caption += f" Each sample has its own x and y{', and their products are added' * (side == 'w')}."
+        caption += f" Each sample is a column of {titles['y']} and a row of {titles['x']}"
+        caption += ", and their products are added." if side == "w" else "."
     if is_padded and np.any(case.conv.padding):
         caption += (
             f" {unbroken} includes the padding." if side == "x" else " x includes the padding's copies."

@@ -150,7 +150,7 @@ export class App {
     patch(this.head, this.place(scene));
     patch(this.inspector.summary, ...this.summary(scene));
     patch(this.formula, ...formulaOf(scene));
-    patch(this.foot, el("span", {}, KEYS), scene.panels.some((panel) => panel.editable) && " Click an operand's cell and type to edit it.");
+    patch(this.foot, el("span", {}, KEYS, scene.op.endsWith("3d") && " Page Up and Down change the plane."), scene.panels.some((panel) => panel.editable) && " Click an operand's cell and type to edit it.");
     this.sheet.follow(selection);
   }
 

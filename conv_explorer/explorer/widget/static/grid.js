@@ -151,11 +151,10 @@ export class Grid {
   countKey(scale, strength) {
     const counts = [...new Set(this.values)].filter(Number.isFinite).toSorted((a, b) => a - b);
     if (counts.length > MOST_SWATCHES) return el("span", {}, heatKey(counts, scale, 7), " terms");
+    if (counts[0] === 0 && this.viewport.hasNumbers) counts.shift(); // such a cell has a pattern, which the legend names
     const swatch = (/** @type {number} */ count, /** @type {number} */ at) => {
       const style = `background: ${cssColour(heatColour(count, scale), strength)}`;
-      const pattern = count === 0 && this.viewport.hasNumbers && this.cells[this.values.indexOf(0)].plainClass; // of such a cell
-      const look = pattern ? { class: pattern.replace("ce-cell", "ce-swatch") } : { class: "ce-swatch", style };
-      return el("span", {}, el("i", look), at === counts.length - 1 ? counted(count, "term") : grouped(count));
+      return el("span", {}, el("i", { class: "ce-swatch", style }), at === counts.length - 1 ? counted(count, "term") : grouped(count));
     };
     return el("span", { class: "ce-key" }, counts.map(swatch));
   }

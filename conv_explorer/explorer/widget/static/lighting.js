@@ -95,13 +95,13 @@ export function lightSum(lights, scene, sum, term) {
   if (term !== null) for (const factor of sum.factors(term)) lights.addCell("current", factor);
 }
 
-/** Another route to the cell whose sum is `listed`. It is grey if its terms are not those of the list.
+/** Another route to the cell whose sum is `listed`. However it groups them, the same products get the same numbers.
  * @param {Lights} lights @param {Scene} scene @param {Sum} sum @param {Sum} listed */
 export function lightOtherSum(lights, scene, sum, listed) {
   if (sum.constructor === listed.constructor && sum.perBlock === listed.perBlock) return lightSum(lights, scene, sum, null);
-  const own = new Lights();
-  lightSum(own, scene, sum, null);
-  for (const [panel, areas] of own) for (const { lines } of areas) lights.add(panel, "landed", { lines });
+  // They differ only where padding is folded into the result, and there both rows have the same operands.
+  const { operands } = sum instanceof Fold ? sum.folded : sum;
+  operands.forEach((panel, k) => lights.add(panel, "lit", listed.areas(k)[0]));
 }
 
 /** Light the result's cells that an operand's cell reaches, and its partners. Returns how many, in words.

@@ -8,10 +8,10 @@ import { clamp, el, isNotebookKey, patch } from "./dom.js";
 import { Grid } from "./grid.js";
 import { layOut, pileLayout, stepElement } from "./layout.js";
 import { Lights, MOST_TRACED, lightOrigins, lightOtherSum, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
-import { unbroken } from "./numbers.js";
+import { numberText, unbroken } from "./numbers.js";
 import { NO_CELL, Panel, Piece, isSame, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
-import { cellAt, countOf } from "./sums.js";
+import { Fold, cellAt, countOf } from "./sums.js";
 import { nameTwins, twinLines } from "./twins.js";
 import { Viewport } from "./viewport.js";
 import { Wires } from "./wires.js";
@@ -27,7 +27,6 @@ const INVITATION = "Point at any cell to see where it comes from, or where it go
 /** What the patterns of light mean, by the cells that have them. */
 const PATTERNS = [
   [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."], // "it" is the cell named just before
-  [".ce-landed", "The grey cells give it by other terms."],
   [".ce-numbers:not(.ce-shaded) .ce-shared", "A striped cell is in several terms."],
   [".ce-box > svg", "Grey rows and columns in a box are skipped."],
   [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey dashed cells give no term."],
@@ -176,6 +175,8 @@ export class Sheet {
     for (const viewport of this.viewports) viewport.follow(areasOf, viewport === this.grids[this.hovered?.panel.number]?.viewport);
     for (const grid of this.grids) grid.light(areasOf(grid));
     for (const [selector, words] of PATTERNS) if (this.grids.some(({ node }) => node.querySelector(selector))) facts.push(words);
+    const parted = !probe && sums.find((sum) => sum !== this.sum && sum instanceof Fold);
+    if (parted) facts.push(`In the lower row, the same terms land on ${parted.perBlock} framed cells, which add up to ${numberText(parted.digest().total)}.`);
     if (stamps && !isStamping) facts.push("The stamp is drawn in grey.");
     if (lights.isPartial) facts.push(`Only the first ${MOST_TRACED} are traced to the other grids.`);
     if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);

@@ -4,7 +4,11 @@ import { el, fill } from "./dom.js";
 
 /** Where the rows are too wide for lines, words say the same. @param {Grid[]} lower @param {string} op */
 export function nameTwins(lower, op) {
-  for (const { head, panel } of lower) head.after(el("small", { class: "ce-twin-name", title: `The same numbers as ${op}'s ${panel.tensor}` }, `= ${panel.tensor} above`));
+  for (const { head, panel } of lower) {
+    const isFolded = panel.outside && panel.tensor === panel.scene.result;
+    const words = `${isFolded ? "adds up to" : "="} ${panel.tensor} above`;
+    head.after(el("small", { class: "ce-twin-name", title: `The same numbers as ${op}'s ${panel.tensor}` }, words));
+  }
 }
 
 /** A strip to put between the rows. It redraws itself when its size changes, until `signal` aborts.
