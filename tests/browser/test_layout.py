@@ -254,3 +254,17 @@ def test_the_planes_of_a_rearranged_volume_have_names(opened):
     explorer = opened(width=PHONE, op="conv3d", preset="strided", result="grad_input", view="convolution")
     names = explorer.root.locator('[data-panel="grad_output, spread"] .ce-depth')
     expect(names).to_have_text([f"plane {depth}" for depth in range(4)] * 2)
+
+
+def test_the_map_of_a_long_sum_says_which_operand_it_follows(opened):
+    w = np.zeros((32, 1, 3, 3))
+    w[:, :, 0, 0] = 1  # it meets the last lit cell of grad_output
+    grad = np.ones((1, 32, 6, 6))
+    explorer = opened(np.ones((1, 1, 8, 8)), w, grad_output=grad, width=900, result="grad_input")
+    chart = explorer.root.locator(".ce-chart").first
+    expect(chart).to_contain_text("like the lit cells of grad_output; summed over m")
+    pixels = chart.locator("canvas").evaluate(
+        "map => [...map.getContext('2d').getImageData(0, 0, 3, 3).data]"
+    )
+    first, *others, last = np.reshape(pixels, (9, 4)).tolist()
+    assert others == [first] * 7 and last != first

@@ -1,5 +1,7 @@
 """Below a figure's grids: the terms of its cell, or charts of them, and the three numbers."""
 
+import textwrap
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -85,16 +87,20 @@ def subtotals(trail: Trail, summed: str, letter: str) -> str:
 
 def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width: float) -> Placed:
     """For a sum of too many terms to list. `letter` is that of its blocks."""
+    found, share = digest(terms), (width - 2) / 3
+    image, key = heat_image(found.contributions)
+    order = f"laid out like the lit cells of {next(iter(terms.roles.operands))}"
+    order += ", plane below plane" * (len(terms.lines) > 2)
+    order += f"; summed over {letter}" * (len(found.subtotals) > 1)
+    lines = [*key.splitlines(), *textwrap.wrap(order, 40)]
 
     def draw(axes: Axes, left: float, y: float) -> None:
-        found, share = digest(terms), (width - 2) / 3
         titles = ["contribution by position", f"subtotal by {letter}", "running sum"]
         boxes = [(left + 1 + column * share + 1.5, y + 0.9, share - 2, 3.4) for column in range(3)]
         plots = [axes.inset_axes(box, transform=axes.transData) for box in boxes]
-        image, key = heat_image(found.contributions)
         plots[0].imshow(image, interpolation="nearest", aspect="auto")
-        plots[0].set(xticks=[], yticks=[])
-        plots[0].set_xlabel(key, size=7.5, color=SOFT)
+        plots[0].set(xticks=[], yticks=[], box_aspect=1)
+        plots[0].set_xlabel("\n".join(lines), size=7.5, color=SOFT)
         steps = np.linspace(0, len(running) - 1, min(len(running), 200)).astype(int)
         subtotals, curve = (np.where(np.isfinite(v), v, np.nan) for v in (found.subtotals, running[steps]))
         if len(subtotals) > 1:
@@ -103,8 +109,7 @@ def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width
         else:
             titles[1] = "largest terms"
             plots[1].set_axis_off()
-            lines = map(_equation, found.largest.values())
-            write(plots[1], 0.5, 0.5, "\n".join(lines), 8, linespacing=1.7)
+            write(plots[1], 0.5, 0.5, "\n".join(map(_equation, found.largest.values())), 8, linespacing=1.7)
         plots[2].plot(steps, curve, color=ACCENT)
         if term is not None:
             plots[2].axvline(term + 1, color=INK, linewidth=1)
@@ -112,7 +117,7 @@ def charts(terms: Sum, letter: str, running: np.ndarray, term: int | None, width
             plot.set_title(title, size=9)
             plot.tick_params(labelsize=7)
 
-    return Placed(width, 5.1, draw)
+    return Placed(width, 4.7 + 0.4 * len(lines), draw)
 
 
 def is_undecided(sheet: Sheet, index: Index, total: float) -> bool:

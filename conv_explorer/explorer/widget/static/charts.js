@@ -44,6 +44,13 @@ export function subtotalChart(sum, digest, noun, open) {
   return chart(`Subtotal by ${noun}`, bars);
 }
 
+/** How the map is laid out. It follows the first operand: a scatter's kernel runs the other way. @param {Sum} sum */
+function mapWords({ operands: [first], lines, blocks, link, places }) {
+  const planes = lines[0].length > 2 ? ", plane below plane" : "",
+    order = places || first.ids ? "in the order of the terms" : `laid out like the lit cells of ${first.title}${planes}`;
+  return blocks.length > 1 ? `${order}; summed over ${link.letter}` : order;
+}
+
 /** @param {Sum} sum @param {Digest} digest @param {number} term @param {Sheet["goToTerm"]} goTo */
 export function digestCharts(sum, digest, term, goTo) {
   const { contributions, shape, curve } = digest,
@@ -67,7 +74,7 @@ export function digestCharts(sum, digest, term, goTo) {
     });
   });
   return [
-    chart("Contribution by position", map, heatKey(contributions, scale)),
+    chart("Contribution by position", map, heatKey(contributions, scale), el("small", {}, mapWords(sum))),
     chart(
       "Running sum",
       plot(`terms 1 to ${grouped(sum.count)}`, curve, curve.length - 1, draw, (share) => goTo(Math.floor(share * sum.count))),

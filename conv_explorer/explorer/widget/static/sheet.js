@@ -9,6 +9,7 @@ import { Grid } from "./grid.js";
 import { layOut, pileLayout, stepElement } from "./layout.js";
 import { Lights, MOST_TRACED, lightOrigins, lightOtherSum, lightReach, lightSum, lightTwins, sumFor } from "./lighting.js";
 import { numberText, unbroken } from "./numbers.js";
+import { MOST_NUMBERED } from "./pairs.js";
 import { NO_CELL, Panel, Piece, isSame, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
 import { Fold, cellAt, countOf } from "./sums.js";
@@ -177,6 +178,8 @@ export class Sheet {
     for (const [selector, words] of PATTERNS) if (this.grids.some(({ node }) => node.querySelector(selector))) facts.push(words);
     const parted = !probe && sums.find((sum) => sum !== this.sum && sum instanceof Fold);
     if (parted) facts.push(`In the lower row, the same terms land on ${parted.perBlock} framed cells, which add up to ${numberText(parted.digest().total)}.`);
+    const isUnnumbered = (/** @type {Grid} */ { node }) => node.querySelector(".ce-numbers .ce-lit:not([data-pair])");
+    if (!probe && this.sum.count > MOST_NUMBERED && this.grids.some(isUnnumbered)) facts.push(`Cells show term numbers up to ${MOST_NUMBERED}.`);
     if (stamps && !isStamping) facts.push("The stamp is drawn in grey.");
     if (lights.isPartial) facts.push(`Only the first ${MOST_TRACED} are traced to the other grids.`);
     if (!this.hovered && !probe) facts.push(this.isPinned ? WHILE_PINNED : INVITATION);
