@@ -72,18 +72,47 @@ def opened(browser, tmp_path, request):
         ("groups", "conv3d"),
         ("transposed", "conv_transpose1d"),
         ("output-padding", "conv_transpose2d"),
+        (None, "conv1d"),
         (None, "conv2d"),
     ],
 )
 def test_nothing_collides_scrolls_or_is_tiny(opened, preset, op):
     rng = np.random.default_rng(0)
-    own = [] if preset else [rng.standard_normal(shape) for shape in ((2, 3, 9, 12), (4, 3, 3, 3))]
+    shapes = ((2, 2, 16), (3, 2, 5)) if op == "conv1d" else ((2, 3, 9, 12), (4, 3, 3, 3))
+    own = [] if preset else [rng.standard_normal(shape) for shape in shapes]
     explorer, found = opened(*own, width=PHONE, preset=preset, op=op), {}
     for width, view, result in itertools.product((PHONE, 390, 600, 736, 1440), VIEWS, RESULTS[:3]):
         explorer.area.set_viewport_size({"width": width, "height": 900})
         explorer.open(view=view, result=result)
         found[width, view, result] = explorer.root.evaluate(FAULTS)
     assert {where: parts for where, parts in found.items() if parts} == {}
+
+
+@pytest.mark.parametrize("width", [PHONE, 900])
+def test_a_row_of_products_fits_and_moves_no_grid(opened, width):
+    x, w = (np.random.default_rng(0).standard_normal(shape) for shape in ((1, 1, 16), (1, 1, 5)))
+    explorer, places = opened(x, w, width=width, op="conv1d"), []
+    assert explorer.root.evaluate(FAULTS) == []
+    products = explorer.root.locator(".ce-products")
+    expect(products).to_contain_text(f"{12 - products.locator('b').count()} more terms")
+    for tensor in ("grad_weight", "grad_output"):  # the second has no products to show
+        explorer.cell(tensor, (0, 0, 4)).hover()
+        places.append(explorer.cell("grad_weight", (0, 0, 2)).bounding_box()["x"])
+    assert places[0] == places[1]
+
+
+def test_wires_join_terms_that_are_in_view_and_follow_a_moved_row(opened):
+    explorer = opened(np.ones((1, 1, 30)), np.ones((1, 1, 3)), width=390, op="conv1d")
+    wires, products = explorer.root.locator(".ce-wires path"), explorer.root.locator(".ce-products b")
+    expect(wires).to_have_count(2 * products.count())
+    first, title = (
+        explorer.root.locator(f'[data-panel="grad_output"] {part}') for part in (".ce-cells", "b")
+    )
+    assert first.bounding_box()["y"] < title.bounding_box()["y"]  # no wire crosses its name
+    before = wires.first.get_attribute("d")
+    miniature = explorer.root.locator('[data-panel="grad_output"] .ce-miniature')
+    miniature.click(position={"x": miniature.bounding_box()["width"] - 1, "y": 5})
+    expect(wires.first).not_to_have_attribute("d", before)
 
 
 def test_a_large_product_shows_numbers_around_the_cell_in_hand_and_moves_by_its_box(opened):

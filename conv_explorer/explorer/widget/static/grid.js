@@ -164,7 +164,7 @@ export class Grid {
     const { filler, tensor, place, scene, title, outside } = this.panel;
     const words = {
       ghost: filler?.split(":")[0] + (place ? ` (in ${title})` : ""),
-      dead: tensor.endsWith("output") ? "in no term" : "no gradient",
+      dead: (scene.view === "duality" ? title : tensor).endsWith("output") ? "in no term" : "no gradient",
       added: "output_padding",
       edited: "edited",
       wrong: `✗ ${scene.source} is wrong`,

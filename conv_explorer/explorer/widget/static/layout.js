@@ -68,7 +68,8 @@ export function layOut(items, wires) {
   if (matrices.length) return productLayout(items, grids, matrices);
   if (!wires) return { nodes: rowsOf(items), size: () => [widthOfRow(grids), Math.max(...grids.map((grid) => grid.height))] };
   const [first, second, ...rest] = grids;
-  const factors = el("div", { class: "ce-factor-rows" }, first.node, wires.products, second.node);
+  // The wires leave no room for a miniature below the first row, and above it the picture would start late.
+  const factors = el("div", { class: "ce-factor-rows" }, first.node, wires.products, second.node, first.viewport.locator.node);
   const node = el("div", { class: "ce-wired" }, wires.svg, factors, rowsOf(items.slice(items.indexOf(second) + 1)));
   return { nodes: [node], size: () => [Math.max(first.width, second.width) + 2 + widthOfRow(rest), 1] };
 }

@@ -129,6 +129,7 @@ export class Sheet {
     const redrawn = this.viewports.filter((viewport) => viewport.refit());
     if (redrawn.length || this.stamps) this.repaint();
     this.fit();
+    if (this.wires) this.repaint(); // with the cells at their new size
   }
 
   /** Keep what is shown, and tell Python, which answers only if the browser lacks these planes. */
@@ -200,7 +201,7 @@ export class Sheet {
     const about = { name: panel.name(lead, at), isPinned: this.isPinned, isProbing: Boolean(probe), compared, scaler };
     this.app.inspector.show(scene, about, this.sum, digest, this.term);
     this.app.code.show(this.sum, this.term);
-    this.wires?.show(probe ? null : this.sum, this.term);
+    this.wires?.show(probe ? null : this.sum, this.term, this.app.width);
   }
 
   /** A copy in the padding stands for its source, and is that spot's `via`. Zero padding and fillers are `isEmpty`.

@@ -25,7 +25,7 @@ const ZOOMED_NUMBERS = [14, 10]; // cells across with numbers in a zoomed row, a
 const WEIGHTS = { current: 1e6, pinned: 1e3, pointed: 1e3, twin: 1e3, lit: 1, partner: 1, landed: 1 };
 
 /** A digit of the smallest type takes a quarter of a `WIDE_CELL`. The steps keep the layout still. @param {number} digits */
-const stretchFor = (digits) => (digits <= 3 ? 1 : digits < 4.7 ? 1.3 : digits < 6.3 ? 1.65 : (Math.ceil(digits) + 1) / 4);
+const stretchFor = (digits) => (digits <= 3 ? 1 : digits < 4.7 ? 1.3 : digits < 6 ? 1.65 : (Math.ceil(digits) + 1) / 4);
 /** The width in digits of the longest of a sample of its numbers. @param {Panel} _ */
 const digitsIn = ({ values: { numbers } }) =>
   Math.max(...range(0, Math.min(numbers.length, MOST_ELEMENTS)).map((at) => digitsWide(cellText(numbers[(at * SAMPLING_STEP) % numbers.length]))));

@@ -1,30 +1,61 @@
 // In 1-D, the products of a sum between the two rows of factors, with a line from each factor to its product.
 
-import { counted, el, patch } from "./dom.js";
+import { clamp, counted, el, patch, range } from "./dom.js";
 import { cellText } from "./numbers.js";
 import { pairHue } from "./pairs.js";
 
 const MOST_WIRED = 9;
+const MARGIN = 12; // pixels beside the row of products
 
 export class Wires {
   svg = el("svg", { class: "ce-wires", "aria-hidden": "true" });
   products = el("div", { class: "ce-products" });
   /** @type {{number: number, factors: Factor[]}[]} */ terms = [];
   /** @type {number} */ current = null;
+  /** @type {Sum} */ sum = null;
+  most = MOST_WIRED; // as many as have always fitted
+  widest = 0; // the row never narrows, which would move the grids from under the pointer
+  width = 0;
 
-  /** It redraws itself when its size changes, until `signal` aborts.
+  /** It redraws itself when its size changes or a row is moved, until `signal` aborts.
    * @param {Link} link @param {Grid[]} grids @param {AbortSignal} signal */
   constructor(link, grids, signal) {
     this.link = link;
     this.grids = grids;
     const observer = new ResizeObserver(() => this.draw());
     observer.observe(this.svg);
-    signal.addEventListener("abort", () => observer.disconnect());
+    const mover = new MutationObserver(() => this.show(this.sum, this.current, this.width));
+    for (const { number } of link.operands) mover.observe(grids[number].body, { childList: true });
+    signal.addEventListener("abort", () => [observer, mover].forEach((each) => each.disconnect()));
   }
 
-  /** Without a sum, as while an operand is pointed at, nothing is joined. @param {Sum} sum @param {number} term */
-  show(sum, term) {
-    const numbers = sum?.operands.length === 2 ? sum.around(term, MOST_WIRED) : [];
+  /** Without a sum, as while an operand is pointed at, nothing is joined.
+   * @param {Sum} sum @param {number} term @param {number} width The explorer's. */
+  show(sum, term, width) {
+    if (width !== this.width) Object.assign(this, { width, most: MOST_WIRED, widest: 0 });
+    this.products.style.minWidth = "";
+    this.list(sum, term);
+    for (; this.products.offsetWidth > width - MARGIN && this.most > 1; this.list(sum, term)) this.most--;
+    this.widest = Math.max(this.widest, this.products.offsetWidth);
+    this.products.style.minWidth = `${this.widest}px`;
+    this.draw();
+  }
+
+  /** The terms around the current one, or else the first whose factors are in view. @param {Sum} sum @param {number} term */
+  chosen(sum, term) {
+    /** @param {number} rank */
+    const isInView = (rank) => sum.operands.every(({ number }, k) => this.grids[number].placeOf(sum.cell(k, sum.places?.[rank] ?? rank)) >= 0);
+    const first = sum.open * sum.perBlock;
+    if (term === null && sum.perBlock > this.most && !sum.operands.some((panel) => panel.isCropped)) {
+      const from = clamp(range(0, sum.perBlock).findIndex(isInView), 0, sum.perBlock - this.most);
+      return range(first + from, first + from + this.most);
+    }
+    return sum.around(term, this.most);
+  }
+
+  list(/** @type {Sum} */ sum, /** @type {number} */ term) {
+    const numbers = sum?.operands.length === 2 ? this.chosen(sum, term) : [];
+    this.sum = sum;
     this.terms = numbers.map((number) => ({ number, factors: sum.factors(number) }));
     this.current = term;
     const chips = this.terms.map(({ number, factors: [first, second] }, at) => {
@@ -34,7 +65,6 @@ export class Wires {
     });
     const more = sum ? sum.count - numbers.length - (sum.bias ? 1 : 0) : 0;
     patch(this.products, chips, numbers.length > 0 && more > 0 && el("small", {}, `+ ${counted(more, "more term")}`));
-    this.draw();
   }
 
   draw() {
