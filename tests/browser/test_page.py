@@ -469,3 +469,22 @@ def test_an_undecided_cell_says_why_on_a_phone_too(opened):
         return text.getBoundingClientRect().width;
     }"""
     assert cell.text_content() == "NaN" and cell.evaluate(ink) <= cell.bounding_box()["width"] - 6
+
+
+def test_padding_that_gives_a_term_has_the_colour_of_that_term(opened):
+    explorer = opened(example(preset="reflect"), "output", (0, 0, 0, 0))
+    first, partner = (
+        explorer.root.locator(f'[data-panel="{name}"] .ce-cell').first for name in ("input", "weight")
+    )
+    assert first.get_attribute("data-pair") == partner.get_attribute("data-pair") == "1"
+    expect(first).to_have_css(
+        "background-color", partner.evaluate("one => getComputedStyle(one).backgroundColor")
+    )
+
+
+def test_the_equals_sign_says_when_other_planes_add_to_it(opened):
+    explorer = opened(example(preset="batch"))
+    for view, count in (("terms", 1), ("im2col", 0)):  # im2col's matrices hold every sample
+        explorer.open(view=view)
+        expect(explorer.root.locator('[data-sign="+ ⋯ ="]')).to_have_count(count)
+        assert explorer.text("letters").count("planes that are not drawn") == count

@@ -8,6 +8,7 @@ import { button, el, fill, indexField, isNotebookKey, menu, patch } from "./dom.
 import { Editor } from "./editor.js";
 import { formulaOf, lightLettersIn } from "./formula.js";
 import { Inspector } from "./inspector.js";
+import { OTHER_PLANES } from "./layout.js";
 import { Line } from "./line.js";
 import { unpack } from "./panel.js";
 import { Sheet } from "./sheet.js";
@@ -149,7 +150,9 @@ export class App {
     if (!this.sheet) return patch(this.head, this.refusal(scene));
     patch(this.head, this.place(scene));
     patch(this.inspector.summary, ...this.summary(scene));
-    patch(this.formula, ...formulaOf(scene));
+    /** @type {Scene["key"]} */
+    const more = this.sheet.node.querySelector('[data-sign="+ ⋯ ="]') ? [[["+⋯"], OTHER_PLANES]] : [];
+    patch(this.formula, ...formulaOf({ ...scene, key: [...scene.key, ...more] }));
     patch(this.foot, el("span", {}, KEYS, scene.op.endsWith("3d") && " Page Up and Down change the plane."), scene.panels.some((panel) => panel.editable) && " Click an operand's cell and type to edit it.");
     this.sheet.follow(selection);
   }

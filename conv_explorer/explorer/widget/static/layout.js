@@ -4,15 +4,17 @@ import { el } from "./dom.js";
 
 const SIGN_WIDTH = 1.2; // in cells
 const MATRIX_STRETCH = 1.12; // as in cells.css: a matrix's cells are wider, since its numbers are longer
+export const OTHER_PLANES = "plus the same for the planes that are not drawn";
 /** @type {Record<string, string>} */
 const SIGNS = {
   "⋆": "slide the second over the first, multiply the cells that meet, and add",
   "☆": "slide the first over the second, multiply the cells that meet, and add",
+  "+ ⋯ =": OTHER_PLANES,
   "⋯": "after all stamps",
   "⊗": "each cell of the first adds a scaled copy of the second",
 };
 
-const sign = (/** @type {string} */ text) => el("span", { class: "ce-sign", title: SIGNS[text], "data-sign": text }, text);
+const sign = (/** @type {string} */ text) => el("span", { class: "ce-sign", title: SIGNS[text], "data-sign": text }, text.at(-1));
 const widthOf = (/** @type {Grid} */ grid) => Math.max(grid.width, grid.panel.title.length / 4);
 const widthOfRow = (/** @type {Grid[]} */ grids) => grids.reduce((total, grid) => total + widthOf(grid) + SIGN_WIDTH, 0);
 

@@ -12,7 +12,7 @@ import { numberText, unbroken } from "./numbers.js";
 import { MOST_NUMBERED } from "./pairs.js";
 import { NO_CELL, Panel, Piece, isSame, planesShowing, ravel } from "./panel.js";
 import { Stamps } from "./stamps.js";
-import { Fold, cellAt, countOf } from "./sums.js";
+import { Fold, blocksOf, cellAt, countOf } from "./sums.js";
 import { nameTwins, twinLines } from "./twins.js";
 import { Viewport } from "./viewport.js";
 import { Wires } from "./wires.js";
@@ -29,6 +29,7 @@ const INVITATION = "Point at any cell to see where it comes from, or where it go
 const PATTERNS = [
   [".ce-folds .ce-met.ce-ghost", "The grey padding is added to it."], // "it" is the cell named just before
   [".ce-numbers:not(.ce-shaded) .ce-shared", "A striped cell is in several terms."],
+  [".ce-numbers:not(.ce-matrix) .ce-ghost.ce-lit", "Lit padding stands for the cell that has its number."],
   [".ce-box > svg", "Grey rows and columns in a box are skipped."],
   [".ce-numbers:not(.ce-folds, .ce-matrix) .ce-met.ce-ghost:not(.ce-lit, .ce-partner)", "Grey dashed cells give no term."],
 ];
@@ -66,7 +67,8 @@ export class Sheet {
     );
     this.links = links.filter(Boolean);
     if (scene.wired) this.wires = new Wires(this.links[0], this.grids, signal);
-    const rows = scene.steps.map(({ items }) => items.map((item) => (typeof item === "number" ? this.grids[item] : item)));
+    const equals = blocksOf(scene, this.links[0], [0, 0, 0]).length > 1 ? "+ ⋯ =" : "=";
+    const rows = scene.steps.map(({ items }) => items.map((item) => (typeof item === "number" ? this.grids[item] : item === "=" ? equals : item)));
     if (scene.view === "stamp") this.stamps = new Stamps(scene, this.links[0], app);
     if (this.stamps) rows[0] = this.stamps.among(rows[0]);
     const isPiled = this.stamps && this.final.sizes.length === 1;
