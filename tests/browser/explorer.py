@@ -4,9 +4,14 @@ import re
 
 from playwright.sync_api import expect
 
+import conv_explorer as ce
 from tests.browser.driver import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000 / 5)
+
+
+def example(**settings):
+    return ce.explore(backend="reference", **settings).story
 
 
 class ExplorerOnPage:
