@@ -129,9 +129,8 @@ export class Sheet {
 
   resize() {
     const redrawn = this.viewports.filter((viewport) => viewport.refit());
-    if (redrawn.length || this.stamps) this.repaint();
+    if (redrawn.length || this.stamps || this.wires) this.repaint();
     this.fit();
-    if (this.wires) this.repaint(); // with the cells at their new size
   }
 
   /** Keep what is shown, and tell Python, which answers only if the browser lacks these planes. */
